@@ -1,0 +1,25 @@
+TOOLS := bin/tools
+
+.PHONY: build dev test lint proto
+
+build:
+	CGO_ENABLED=0 go build -o bin/controller ./cmd/controller
+
+dev: build
+	bin/controller dev
+
+test:
+	go test ./...
+
+lint: $(TOOLS)/buf
+	go vet ./...
+	golangci-lint run
+	$(TOOLS)/buf lint
+
+proto: $(TOOLS)/buf
+	$(TOOLS)/buf format -w
+	$(TOOLS)/buf generate
+
+$(TOOLS)/buf: tools/go.mod
+	GOBIN=$(CURDIR)/$(TOOLS) go -C tools install tool
+	touch $@
