@@ -1,0 +1,248 @@
+package rpc
+
+import (
+	"context"
+	"runtime"
+	"sync"
+
+	spb "google.golang.org/genproto/googleapis/rpc/status"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/rollcall/rollcall/internal/fault"
+	pb "github.com/rollcall/rollcall/proto/rollcall/v1"
+)
+
+const (
+	// MaxCallsInFlight bounds the unanswered calls on one Batch stream, on both ends.
+	MaxCallsInFlight = 4096
+	// FrameBytes is the size at which a message on a Batch stream takes no further call or reply.
+	FrameBytes = 32 << 10
+)
+
+// A Pipe is a connection whose unary calls share one Batch stream, so that concurrent calls share
+// messages. Streaming calls pass straight through. The stream is opened by the first call, and
+// again by the first call after it broke. A Pipe is safe for concurrent use.
+//
+// Errors are *fault.Error. A call that never left has the reason Unreachable; one that was cut
+// off has UnknownOutcome. A Pipe never sends a call twice.
+type Pipe struct {
+	grpc.ClientConnInterface
+	onHint func(*pb.LeaderHint)
+	ctx    context.Context
+	cancel context.CancelFunc
+	slots  chan struct{}
+	wake   chan struct{}
+	wg     sync.WaitGroup
+
+	mu      sync.Mutex
+	running bool
+	lastID  uint64
+	queue   []*call
+	sent    map[uint64]*call
+}
+
+type call struct {
+	wire      pb.Call
+	abandoned bool
+	done      chan struct{}
+	reply     *pb.Reply
+	err       error
+}
+
+// NewPipe returns a Pipe over conn, which it does not own. If onHint is not nil, it is told, and
+// must not block, whenever a node that is not the leader answers.
+func NewPipe(conn grpc.ClientConnInterface, onHint func(*pb.LeaderHint)) *Pipe {
+	ctx, cancel := context.WithCancel(context.Background())
+	return &Pipe{ClientConnInterface: conn, onHint: onHint, ctx: ctx, cancel: cancel,
+		slots: make(chan struct{}, MaxCallsInFlight), wake: make(chan struct{}, 1), sent: map[uint64]*call{}}
+}
+
+// Close fails the calls in flight and all later ones, and waits for the Pipe's goroutines.
+func (p *Pipe) Close() {
+	p.mu.Lock()
+	p.cancel()
+	p.mu.Unlock()
+	p.wg.Wait()
+}
+
+// Invoke makes one call. Call options have no effect.
+func (p *Pipe) Invoke(ctx context.Context, method string, request, response any, _ ...grpc.CallOption) error {
+	body, err := proto.Marshal(request.(proto.Message))
+	if err != nil {
+		return fault.Invalid.Errorf("the request cannot be encoded: %v", err)
+	}
+	if err := CheckSize(len(body)); err != nil {
+		return err
+	}
+	if err := ctx.Err(); err != nil {
+		return fault.From(err)
+	}
+	select {
+	case p.slots <- struct{}{}:
+		defer func() { <-p.slots }()
+	case <-ctx.Done():
+		return fault.From(ctx.Err())
+	}
+	origin := OriginOf(ctx)
+	c := &call{done: make(chan struct{}), wire: pb.Call{Method: method, Request: body, Hops: origin.Hops, Actor: origin.Actor}}
+	if err := p.enqueue(c); err != nil {
+		return err
+	}
+	select {
+	case <-c.done:
+		return c.result(response.(proto.Message))
+	case <-ctx.Done():
+		p.mu.Lock()
+		c.abandoned = true
+		delete(p.sent, c.wire.Id)
+		p.mu.Unlock()
+		return fault.From(ctx.Err())
+	}
+}
+
+// CheckSize refuses a request of more than MaxRequestBytes.
+func CheckSize(bytes int) error {
+	if bytes > MaxRequestBytes {
+		return fault.TooLarge.Errorf("the request has %d bytes, and the limit is 4 MiB; split it", bytes)
+	}
+	return nil
+}
+
+func (c *call) result(response proto.Message) error {
+	if c.err != nil {
+		return c.err
+	}
+	var refusal *spb.Status
+	body := c.reply.Response
+	if len(c.reply.Error) > 0 {
+		refusal = &spb.Status{}
+		body, response = c.reply.Error, refusal
+	}
+	if err := proto.Unmarshal(body, response); err != nil {
+		return fault.Internal.Errorf("the reply cannot be decoded: %v", err)
+	}
+	if refusal != nil {
+		return fault.From(status.ErrorProto(refusal))
+	}
+	return nil
+}
+
+func (p *Pipe) enqueue(c *call) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.ctx.Err() != nil {
+		return fault.Unreachable.Errorf("the connection is closed")
+	}
+	if len(p.queue) >= 2*MaxCallsInFlight { // Only abandoned calls can pile up so.
+		return fault.Unreachable.Errorf("the node takes no more calls")
+	}
+	p.lastID++
+	c.wire.Id = p.lastID
+	p.queue = append(p.queue, c)
+	if !p.running {
+		p.running = true
+		p.wg.Go(func() { p.fail(p.serve()) })
+	}
+	select {
+	case p.wake <- struct{}{}:
+	default:
+	}
+	return nil
+}
+
+// serve runs one stream until it breaks.
+func (p *Pipe) serve() error {
+	ctx, cancel := context.WithCancel(p.ctx)
+	var sender sync.WaitGroup
+	defer sender.Wait()
+	defer cancel()
+	stream, err := pb.NewClusterClient(p.ClientConnInterface).Batch(ctx)
+	if err != nil {
+		return err
+	}
+	sender.Go(func() { p.send(ctx, stream) })
+	for {
+		frame, err := stream.Recv()
+		if err != nil {
+			return err
+		}
+		if frame.Leader != nil && p.onHint != nil {
+			p.onHint(frame.Leader)
+		}
+		p.mu.Lock()
+		for _, reply := range frame.Replies {
+			if c := p.sent[reply.Id]; c != nil {
+				delete(p.sent, reply.Id)
+				c.reply = reply
+				close(c.done)
+			}
+		}
+		p.mu.Unlock()
+	}
+}
+
+func (p *Pipe) send(ctx context.Context, stream pb.Cluster_BatchClient) {
+	crowded := false
+	for {
+		if crowded {
+			runtime.Gosched() // Callers that are about to run get into this message.
+		}
+		calls, inFlight := p.take()
+		if len(calls) == 0 {
+			select {
+			case <-p.wake:
+				continue
+			case <-ctx.Done():
+				return
+			}
+		}
+		crowded = inFlight > 1
+		if stream.Send(&pb.BatchRequest{Calls: calls}) != nil {
+			return // Recv reports the cause.
+		}
+	}
+}
+
+// take moves one message's worth of calls from the queue to the sent ones.
+func (p *Pipe) take() (calls []*pb.Call, inFlight int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	taken, bytes := 0, 0
+	for _, c := range p.queue {
+		if bytes += len(c.wire.Request) + len(c.wire.Method); bytes > FrameBytes && len(calls) > 0 {
+			break
+		}
+		taken++
+		if !c.abandoned {
+			p.sent[c.wire.Id] = c
+			calls = append(calls, &c.wire)
+		}
+	}
+	rest := copy(p.queue, p.queue[taken:])
+	clear(p.queue[rest:])
+	p.queue = p.queue[:rest]
+	return calls, len(p.sent)
+}
+
+func (p *Pipe) fail(cause error) {
+	why := fault.From(cause)
+	cut, unsent := fault.UnknownOutcome.Errorf("the connection broke during the call: %v", why), fault.Unreachable.Errorf("%v", why)
+	if why.NotApplied() && !why.Passing() && why.Reason != fault.TooLarge {
+		// The stream itself was refused. Callers need the reason, and it is final.
+		cut, unsent = why, why
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, c := range p.sent {
+		c.err = cut
+		close(c.done)
+	}
+	for _, c := range p.queue {
+		c.err = unsent
+		close(c.done)
+	}
+	clear(p.sent)
+	p.queue, p.running = nil, false
+}
