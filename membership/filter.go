@@ -109,7 +109,9 @@ func (f Filter) Covers(narrower Filter) bool {
 }
 
 // HasGroup reports whether the filter chooses the group.
-func (f Filter) HasGroup(group string) bool { return len(f.Groups) == 0 || slices.Contains(f.Groups, group) }
+func (f Filter) HasGroup(group string) bool {
+	return len(f.Groups) == 0 || slices.Contains(f.Groups, group)
+}
 
 func (f Filter) hasKey(key string) bool { return strings.HasPrefix(key, f.Prefix) }
 
