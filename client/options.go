@@ -1,0 +1,80 @@
+package client
+
+import (
+	"context"
+	"crypto/tls"
+	"log/slog"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
+)
+
+const (
+	defaultRequestTimeout = 2 * time.Second
+	defaultRetryBackoff   = 20 * time.Millisecond
+)
+
+// An Option configures a Client.
+type Option func(*settings)
+
+type settings struct {
+	clusterID      string
+	token          string
+	dialOptions    []grpc.DialOption
+	requestTimeout time.Duration
+	retryBackoff   time.Duration
+	logger         *slog.Logger
+	votersOnly     bool
+	lookup         func(ctx context.Context, host string) ([]string, error)
+}
+
+// WithClusterID refuses every other cluster. Without it, the first cluster that answers is pinned.
+func WithClusterID(id string) Option {
+	return func(s *settings) { s.clusterID = strings.TrimSpace(id) }
+}
+
+// WithDialOptions adds options to every connection to a node.
+func WithDialOptions(options ...grpc.DialOption) Option {
+	return func(s *settings) { s.dialOptions = append(s.dialOptions, options...) }
+}
+
+// WithTLS connects with TLS. A nil config leaves connections plain.
+func WithTLS(config *tls.Config) Option {
+	if config == nil {
+		return WithDialOptions()
+	}
+	return WithDialOptions(grpc.WithTransportCredentials(credentials.NewTLS(config)))
+}
+
+// WithToken sends an access token with every call, as "authorization: Bearer TOKEN".
+func WithToken(token string) Option {
+	return func(s *settings) { s.token = strings.TrimSpace(token) }
+}
+
+// WithRequestTimeout sets how long a node may stay silent before it is given up (2s).
+func WithRequestTimeout(d time.Duration) Option {
+	return func(s *settings) { s.requestTimeout = d }
+}
+
+// WithRetryBackoff sets how long a node is left alone after its first failure (20ms). The pause
+// grows with further failures.
+func WithRetryBackoff(d time.Duration) Option {
+	return func(s *settings) { s.retryBackoff = d }
+}
+
+// WithLogger reports changes of leader, epoch and role. By default nothing is logged.
+func WithLogger(logger *slog.Logger) Option {
+	return func(s *settings) { s.logger = logger }
+}
+
+// WithVotersOnly never fetches from an observer, or sends a call through one.
+func WithVotersOnly() Option {
+	return func(s *settings) { s.votersOnly = true }
+}
+
+// WithLookup resolves host names with the function, in place of [net.Resolver.LookupHost].
+func WithLookup(lookup func(ctx context.Context, host string) ([]string, error)) Option {
+	return func(s *settings) { s.lookup = lookup }
+}
