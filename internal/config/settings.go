@@ -3,41 +3,42 @@ package config
 
 import "time"
 
-// Settings are what "controller serve" takes. Each tag is the name of the flag and of the YAML key.
+// Settings are what "controller serve" takes. A field is the whole definition of a setting: its
+// koanf tag names the flag, the variable and the YAML key.
 type Settings struct {
-	NodeID           int32  `koanf:"node-id"`
-	DataDir          string `koanf:"data-dir"`
-	Listen           string `koanf:"listen"`
-	HTTPListen       string `koanf:"http-listen"`
-	Advertise        string `koanf:"advertise"`
-	Voters           string `koanf:"voters"`
-	BootstrapServers string `koanf:"bootstrap-servers"`
-	Voter            bool   `koanf:"voter"`
-	ClusterID        string `koanf:"cluster-id"`
-	Insecure         bool   `koanf:"insecure"`
+	NodeID           int32  `koanf:"node-id" help:"number of this node; required with --voters or --bootstrap-servers"`
+	DataDir          string `koanf:"data-dir" help:"where the node keeps its log and snapshots"`
+	Listen           string `koanf:"listen" help:"host:port for gRPC, from clients and other nodes"`
+	HTTPListen       string `koanf:"http-listen" help:"host:port for HTTP: the JSON API, probes, metrics and the dashboard"`
+	Advertise        string `koanf:"advertise" help:"host:port at which others reach this node (default: the listen address)"`
+	Voters           string `koanf:"voters" help:"the founding set: 1@host:port,2@host:port,..."`
+	BootstrapServers string `koanf:"bootstrap-servers" help:"join the cluster at host:port,... as an observer"`
+	Voter            bool   `koanf:"voter" help:"with --bootstrap-servers: become a voter once caught up"`
+	ClusterID        string `koanf:"cluster-id" help:"never found a cluster, and refuse any but this one"`
+	Insecure         bool   `koanf:"insecure" help:"allow listening beyond loopback without TLS"`
 
-	LeaderTimeout       time.Duration `koanf:"leader-timeout"`
-	DiskTimeout         time.Duration `koanf:"disk-timeout"`
-	SessionTimeout      time.Duration `koanf:"session-timeout"`
-	MaxSessionTimeout   time.Duration `koanf:"max-session-timeout"`
-	HeartbeatInterval   time.Duration `koanf:"heartbeat-interval"`
-	MaxHeartbeatRate    int           `koanf:"max-heartbeat-rate"`
-	MissedHeartbeats    int           `koanf:"missed-heartbeats"`
-	ReceivedHeartbeats  int           `koanf:"received-heartbeats"`
-	Retention           time.Duration `koanf:"retention"`
-	RequestTimeout      time.Duration `koanf:"request-timeout"`
-	RetryBackoff        time.Duration `koanf:"retry-backoff"`
-	HealthcheckInterval time.Duration `koanf:"healthcheck-interval"`
+	LeaderTimeout       time.Duration `koanf:"leader-timeout" help:"silence before the leader is replaced"`
+	DiskTimeout         time.Duration `koanf:"disk-timeout" help:"how long a write may stall before the leader is replaced"`
+	SessionTimeout      time.Duration `koanf:"session-timeout" help:"silence before a member that names no timeout is dead"`
+	MaxSessionTimeout   time.Duration `koanf:"max-session-timeout" help:"the longest session timeout that a member may ask for"`
+	HeartbeatInterval   time.Duration `koanf:"heartbeat-interval" help:"beat interval of streaming members that name none"`
+	MaxHeartbeatRate    int           `koanf:"max-heartbeat-rate" help:"beats a second past which the leader lengthens the intervals that it chose"`
+	MissedHeartbeats    int           `koanf:"missed-heartbeats" help:"missed beats before a member is suspect"`
+	ReceivedHeartbeats  int           `koanf:"received-heartbeats" help:"beats in a row before a suspect member is alive again"`
+	Retention           time.Duration `koanf:"retention" help:"how long dead and departed members are kept"`
+	RequestTimeout      time.Duration `koanf:"request-timeout" help:"how long a call waits for a leader, or for another node"`
+	RetryBackoff        time.Duration `koanf:"retry-backoff" help:"pause before a node that failed is tried again"`
+	HealthcheckInterval time.Duration `koanf:"healthcheck-interval" help:"how long the results of health checks are cached"`
 
-	MaxMembers    uint64 `koanf:"max-members"`
-	MaxItems      uint64 `koanf:"max-items"`
-	MaxStateBytes uint64 `koanf:"max-state-bytes"`
+	MaxMembers    uint64 `koanf:"max-members" help:"the most members, retained ones included"`
+	MaxItems      uint64 `koanf:"max-items" help:"the most items"`
+	MaxStateBytes uint64 `koanf:"max-state-bytes" help:"the largest size of the replicated state"`
 	// FeedBytes is how much of the recent changes the node keeps for readers that are behind.
-	FeedBytes int `koanf:"feed-bytes"`
+	FeedBytes int `koanf:"feed-bytes" help:"recent changes kept for readers that are behind"`
 
-	LogFormat string `koanf:"log-format"`
-	LogLevel  string `koanf:"log-level"`
-	Pprof     bool   `koanf:"pprof"`
+	LogFormat string `koanf:"log-format" help:"text or json"`
+	LogLevel  string `koanf:"log-level" help:"debug, info, warn or error"`
+	Pprof     bool   `koanf:"pprof" help:"serve Go profiles over HTTP under /debug/pprof/"`
 }
 
 // Default returns the settings of a one-voter cluster on loopback.

@@ -1,0 +1,55 @@
+// Package itemfile reads a file of items, one key a line with an optional tab and value, and
+// follows its edits. A file that is missing, malformed or being rewritten drops nothing.
+package itemfile
+
+import (
+	"fmt"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/rollcall/rollcall/membership"
+)
+
+// Items maps keys to values.
+type Items map[string]string
+
+// Parse reads decoded text. Blank lines, and white space around a key or value, mean nothing.
+func Parse(text string) (Items, error) {
+	items := make(Items, strings.Count(text, "\n"))
+	number := 0
+	for line := range strings.Lines(text) {
+		number++
+		key, value, _ := strings.Cut(strings.TrimSpace(line), "\t")
+		if key, value = strings.TrimSpace(key), strings.TrimSpace(value); key == "" {
+			continue
+		}
+		if !utf8.ValidString(line) || strings.ContainsFunc(key, unicode.IsControl) {
+			return nil, fmt.Errorf("line %d is not plain UTF-8 text; save the file as UTF-8", number)
+		}
+		if err := membership.CheckItem(key, value); err != nil {
+			return nil, fmt.Errorf("line %d: %w", number, err)
+		}
+		if earlier, repeated := items[key]; repeated && earlier != value {
+			return nil, fmt.Errorf("line %d gives the key %q a second value; keep one of them", number, key)
+		}
+		items[key] = value
+	}
+	return items, nil
+}
+
+// Diff returns what must be put and dropped to turn the items into next.
+func (items Items) Diff(next Items) (put Items, drop []string) {
+	put = Items{}
+	for key, value := range next {
+		if old, had := items[key]; !had || old != value {
+			put[key] = value
+		}
+	}
+	for key := range items {
+		if _, stays := next[key]; !stays {
+			drop = append(drop, key)
+		}
+	}
+	return put, drop
+}
