@@ -1,0 +1,112 @@
+package httpapi
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc/metadata"
+
+	"github.com/rollcall/rollcall/internal/fault"
+	"github.com/rollcall/rollcall/internal/rpc"
+)
+
+// A client must take each writeChunkBytes of an answer within writeTimeout.
+const (
+	writeChunkBytes = 256 << 10
+	writeTimeout    = 30 * time.Second
+)
+
+// passedHeaders reach the services as if they were gRPC metadata.
+var passedHeaders = []string{"authorization", rpc.ClusterIDHeader}
+
+// A guard does what is common to all paths. It keeps other sites' pages out, bounds the request
+// and the time that a client may take over the answer, and passes the caller's headers on.
+type guard struct {
+	next     http.Handler
+	loopback bool
+	origins  http.CrossOriginProtection
+}
+
+func (g *guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	header := w.Header()
+	header.Set("X-Content-Type-Options", "nosniff")
+	header.Set("Cross-Origin-Resource-Policy", "same-origin")
+	err := g.admit(r)
+	if err == nil {
+		err = readBody(w, r)
+	}
+	if err != nil {
+		// Otherwise net/http would wait for more of the body before it answers.
+		header.Set("Connection", "close")
+		writeError(w, err)
+		return
+	}
+	md := metadata.MD{}
+	for _, name := range passedHeaders {
+		md.Set(name, r.Header.Values(name)...)
+	}
+	g.next.ServeHTTP(pacedWriter{w}, r.WithContext(metadata.NewIncomingContext(r.Context(), md)))
+}
+
+func (g *guard) admit(r *http.Request) error {
+	if g.loopback && !localHost(r.Host) {
+		return fault.Denied.Errorf("this node listens on loopback, and the request is for the host %q; "+
+			"use localhost or an IP address, and have a proxy set the Host header to one", r.Host)
+	}
+	if g.origins.Check(r) != nil {
+		return fault.Denied.Errorf("a page of another site may not change anything here; call the API from a server")
+	}
+	return nil
+}
+
+// localHost reports whether a Host header is one that no outside DNS server can point here.
+func localHost(hostPort string) bool {
+	host := strings.TrimSuffix(strings.ToLower((&url.URL{Host: hostPort}).Hostname()), ".")
+	_, err := netip.ParseAddr(host)
+	return err == nil || host == "" || host == "localhost" || strings.HasSuffix(host, ".localhost")
+}
+
+// readBody replaces the request's body with a copy in memory.
+func readBody(w http.ResponseWriter, r *http.Request) error {
+	if r.ContentLength == 0 {
+		return nil
+	}
+	if r.ContentLength > rpc.MaxRequestBytes {
+		return errBodyTooLarge
+	}
+	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, rpc.MaxRequestBytes))
+	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
+		return errBodyTooLarge
+	} else if err != nil {
+		return fault.Invalid.Errorf("the body could not be read: %v", err)
+	}
+	r.Body = io.NopCloser(bytes.NewReader(bytes.TrimPrefix(body, []byte("\uFEFF"))))
+	return nil
+}
+
+var errBodyTooLarge = fault.TooLarge.Errorf("the body is over the limit of %d MiB; split it into several requests", rpc.MaxRequestBytes>>20)
+
+// A pacedWriter counts its deadline from each write, so that waiting for news costs nothing and
+// a client that has stopped reading is let go.
+type pacedWriter struct{ http.ResponseWriter }
+
+func (w pacedWriter) Write(p []byte) (written int, err error) {
+	for chunk := range slices.Chunk(p, writeChunkBytes) {
+		// It fails only on a closed connection, which the write reports.
+		_ = http.NewResponseController(w.ResponseWriter).SetWriteDeadline(time.Now().Add(writeTimeout))
+		n, err := w.ResponseWriter.Write(chunk)
+		if written += n; err != nil {
+			return written, err
+		}
+	}
+	return written, nil
+}
+
+func (w pacedWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
