@@ -16,7 +16,7 @@ import (
 
 // encode returns a message as one line of JSON, with its zero values.
 func encode(m proto.Message) ([]byte, error) {
-	spaced, err := protojson.MarshalOptions{EmitUnpopulated: true}.Marshal(m)
+	spaced, err := protojson.MarshalOptions{EmitDefaultValues: true}.Marshal(m)
 	if err != nil {
 		return nil, err
 	}
