@@ -30,3 +30,5 @@ var (
 	ErrDirNewerFormat = errors.New("has a newer format")
 	ErrDirOtherNode   = errors.New("belongs to another node")
 )
+
+var errNoClusterID = errors.New("a cluster id and a history id are both required")

@@ -1,0 +1,91 @@
+package raftnode
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/hashicorp/raft"
+)
+
+// seedPosition is where a seeded history starts. Its index is above 1, so that a
+// server with an empty log can only be sent the snapshot.
+var seedPosition = position{index: 2, term: 1}
+
+// Replay feeds the snapshot and the whole log of a stopped node to machine,
+// entries that were never committed included. It changes nothing on disk.
+func Replay(dir *Dir, machine StateMachine) (Replayed, error) {
+	empty := fmt.Errorf("data directory %q holds no Raft state; use the directory of a voter", dir.path)
+	if dir.manifest.Load().Generation == 0 {
+		return Replayed{}, empty
+	}
+	c := newCrew()
+	defer c.cancel(ErrClosed)
+	s, err := inspectStore(c, dir)
+	if err != nil {
+		return Replayed{}, err
+	}
+	defer s.db.Close()
+	start, end := s.snapshots.newest().position, s.end()
+	if s.superseded() {
+		end = start
+	}
+	if end.index == 0 {
+		return Replayed{}, empty
+	}
+	if start.index > 0 {
+		_, r, err := s.snapshots.Open(snapshotFile)
+		if err != nil {
+			return Replayed{}, err
+		}
+		if err := errors.Join(machine.Restore(r), r.Close()); err != nil {
+			return Replayed{}, fmt.Errorf("restore the snapshot: %w", err)
+		}
+	}
+	for index := start.index + 1; index <= end.index; index++ {
+		var entry raft.Log
+		err := s.GetLog(index, &entry)
+		if err == nil && entry.Type == raft.LogCommand {
+			_, _, err = applyEntry(machine, &entry)
+		}
+		if err != nil {
+			return Replayed{}, fmt.Errorf("apply log entry %d: %w", index, err)
+		}
+	}
+	return Replayed{LastIndex: end.index, LastTerm: end.term, Configuration: s.logged}, nil
+}
+
+// Seed makes a stopped node's directory a one-voter cluster of a new history
+// that holds machine's state. Terms and indexes start again; side files stay.
+// A crash leaves the old contents or the new.
+func Seed(dir *Dir, clusterID, historyID string, machine StateMachine) error {
+	if clusterID == "" || historyID == "" {
+		return errNoClusterID
+	}
+	if historyID == dir.Identity().HistoryID {
+		return errors.New("a seeded cluster needs a new history id, or its old voters could rejoin")
+	}
+	c := newCrew()
+	defer c.cancel(ErrClosed)
+	return dir.advance(seedPosition.term, func(path string, m *manifest) error {
+		m.ClusterID, m.HistoryID = clusterID, historyID
+		sink, err := (&snapshots{crew: c, dir: dir, path: path}).create(snapshotInfo{
+			position:      seedPosition,
+			configuration: Configuration{Index: seedPosition.index, Voters: []ID{m.identity().ID}},
+		})
+		if err != nil {
+			return err
+		}
+		if err := machine.Snapshot()(sink); err != nil {
+			return errors.Join(fmt.Errorf("write the snapshot: %w", err), sink.Cancel())
+		}
+		if err := sink.Close(); err != nil {
+			return err
+		}
+		// With the anchor in the log, the loss of the snapshot would be noticed.
+		db, err := openBackend(path, false)
+		if err != nil {
+			return err
+		}
+		return errors.Join((&store{crew: c, dir: dir, db: db}).StoreLog(anchor(seedPosition)), db.Close())
+	})
+}

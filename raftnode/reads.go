@@ -1,0 +1,152 @@
+package raftnode
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	peerv1 "github.com/rollcall/rollcall/proto/rollcall/peer/v1"
+)
+
+// readRetryInterval paces a follower whose leader is not ready to answer.
+const readRetryInterval = 5 * time.Millisecond
+
+// rounds shares one piece of work among all who asked for it before it began.
+type rounds struct {
+	bell bell
+	mu   sync.Mutex
+	next *round
+	err  error // Set once nothing more will be served.
+}
+
+type round struct {
+	done chan struct{}
+	err  error
+}
+
+func newRounds() *rounds { return &rounds{bell: newBell()} }
+
+// join waits for a round that begins after the call.
+func (rs *rounds) join(ctx context.Context) error {
+	rs.mu.Lock()
+	if rs.next == nil && rs.err == nil {
+		rs.next = &round{done: make(chan struct{})}
+		rs.bell.ring()
+	}
+	r, err := rs.next, rs.err
+	rs.mu.Unlock()
+	if err != nil {
+		return err
+	}
+	select {
+	case <-r.done:
+		return r.err
+	case <-ctx.Done():
+		return fmt.Errorf("%w: %w", ErrNoLeader, ctx.Err())
+	}
+}
+
+// serve runs rounds until one fails. work must fail once ctx has ended.
+func (rs *rounds) serve(ctx context.Context, work func() error) {
+	take := func(err error) *round {
+		rs.mu.Lock()
+		defer rs.mu.Unlock()
+		r := rs.next
+		rs.next, rs.err = nil, err
+		return r
+	}
+	finish := func(r *round, err error) {
+		if r != nil {
+			r.err = err
+			close(r.done)
+		}
+	}
+	var err error
+	for err == nil {
+		select {
+		case <-rs.bell:
+		case <-ctx.Done():
+		}
+		r := take(nil)
+		err = work()
+		finish(r, err)
+	}
+	finish(take(err), err)
+}
+
+// Confirm returns once a majority of voters has confirmed this term in a round
+// begun after the call, or ErrNotLeader if the spell ends first. If ctx ends
+// first, the error wraps ctx's and ErrNoLeader.
+func (l *Leadership) Confirm(ctx context.Context) error { return l.rounds.join(ctx) }
+
+// confirmRound replaces the library's VerifyLeader, which counts non-voters and old replies.
+func (l *Leadership) confirmRound() error {
+	number := l.round.Add(1)
+	for _, r := range l.roster.Load().voting {
+		r.bell.ring()
+	}
+	for !l.roster.Load().agrees(func(r *replica) bool { return r.confirmed.Load() >= number }) {
+		select {
+		case <-l.confirmations:
+		case <-l.ctx.Done():
+			return ErrNotLeader
+		}
+	}
+	if !l.current() {
+		return ErrNotLeader
+	}
+	return nil
+}
+
+// readIndex returns an index that covers everything committed before the call.
+func (l *Leadership) readIndex(ctx context.Context) (uint64, error) {
+	index := l.n.raft.CommitIndex()
+	return index, l.Confirm(ctx)
+}
+
+// ReadBarrier returns once the state machine has applied everything committed
+// before the call. If ctx ends first, the error wraps ctx's and ErrNoLeader.
+func (n *Node) ReadBarrier(ctx context.Context) error { return n.reads.join(ctx) }
+
+func (n *Node) serveReads() {
+	n.reads.serve(n.ctx, func() error {
+		for n.ctx.Err() == nil {
+			v := n.monitor.view.Load()
+			if index, ok := n.readIndex(v); ok {
+				return n.fsm.advanced.await(n.ctx, func() bool { return n.fsm.applied.Load() >= index })
+			}
+			wait := never
+			if v.HasLeader {
+				wait = readRetryInterval
+			}
+			pause(v.ctx, wait, nil)
+		}
+		return n.Err()
+	})
+}
+
+// readIndex asks the leader of v, for as long as v is current.
+func (n *Node) readIndex(v *view) (uint64, bool) {
+	if v.leadership != nil {
+		index, err := v.leadership.readIndex(n.ctx)
+		return index, err == nil
+	}
+	if !v.HasLeader || v.IsLeader {
+		return 0, false
+	}
+	answer, _ := n.peers.get(v.Leader).ask(v.ctx, &request{Kind: &peerv1.RaftExchangeRequest_ReadIndex{ReadIndex: true}})
+	if answer.GetOk() {
+		n.tracker.noteCommit(v.Leader, answer.GetTerm(), answer.GetIndex())
+	}
+	return answer.GetIndex(), answer.GetOk()
+}
+
+func (n *Node) answerRead(ctx context.Context) *response {
+	l := n.Leadership()
+	if l == nil {
+		return &response{}
+	}
+	index, err := l.readIndex(ctx)
+	return &response{Ok: err == nil, Term: l.term, Index: index}
+}

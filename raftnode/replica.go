@@ -1,0 +1,207 @@
+package raftnode
+
+import (
+	"bytes"
+	"context"
+	"io"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/raft"
+
+	peerv1 "github.com/rollcall/rollcall/proto/rollcall/peer/v1"
+)
+
+// maxAppendBytes bounds the entries in one message. A larger entry goes alone, in chunks.
+const maxAppendBytes = 1 << 20
+
+// replica is a leader's dealings with one follower during one spell.
+type replica struct {
+	l    *Leadership
+	peer *peer
+	ctx  context.Context // Ends with the spell, or when the follower is removed.
+	stop context.CancelFunc
+
+	bell      bell
+	confirmed atomic.Uint64 // The latest round that the follower has confirmed.
+	contacted signal
+
+	mu      sync.Mutex
+	state   Progress
+	failing bool
+}
+
+func (r *replica) progress() Progress {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.state
+}
+
+func (r *replica) note(change func(*Progress)) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	change(&r.state)
+}
+
+// lapsed reports whether the last ping failed, or none has been answered for the leader timeout.
+func (r *replica) lapsed(now time.Time) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.failing || min(now.Sub(r.state.LastContact), now.Sub(r.l.started)) >= r.l.n.config.LeaderTimeout
+}
+
+func pingRequest(p *peerv1.RaftPing) *request {
+	return &request{Kind: &peerv1.RaftExchangeRequest_Ping{Ping: p}}
+}
+
+// run pings at every interval, and whenever there is a round or a commit to tell of.
+func (r *replica) run() {
+	l := r.l
+	ticker := time.NewTicker(l.n.config.pingInterval())
+	defer ticker.Stop()
+	for due := true; r.ctx.Err() == nil; {
+		wake, appeared := (<-chan struct{})(r.bell), r.peer.appeared.next()
+		if err := r.ping(due); err != nil {
+			r.note(func(*Progress) { r.failing = true })
+			wake = appeared // Do not dial a dead peer for every read.
+		}
+		select {
+		case <-wake:
+			due = wake == appeared
+		case <-ticker.C:
+			due = true
+		case <-r.ctx.Done():
+		}
+	}
+	if l.ctx.Err() != nil && (l.abdicated.Load() || l.n.raft.CurrentTerm() == l.term) {
+		// No successor has shown itself, so spare the followers the leader timeout.
+		ctx, cancel := context.WithTimeout(l.n.ctx, l.n.config.pingInterval())
+		defer cancel()
+		_ = r.peer.notify(ctx, pingRequest(&peerv1.RaftPing{Term: l.term, Resigned: true}))
+	}
+}
+
+func (r *replica) ping(due bool) error {
+	l := r.l
+	round, ping := l.round.Load(), &peerv1.RaftPing{Term: l.term}
+	if l.ready.Load() {
+		ping.CommitIndex = l.n.raft.CommitIndex()
+	}
+	if !due && round == r.confirmed.Load() {
+		return r.peer.notify(r.ctx, pingRequest(ping))
+	}
+	answer, err := r.peer.ask(r.ctx, pingRequest(ping))
+	if err != nil {
+		return err
+	}
+	if answer.GetTerm() != l.term {
+		l.abdicate()
+		return ErrNotLeader
+	}
+	r.confirmed.Store(round)
+	l.confirmations.ring()
+	r.note(func(p *Progress) {
+		p.LastContact, r.failing = time.Now(), false
+		if ping.CommitIndex > 0 && p.MatchIndex >= ping.CommitIndex {
+			p.LastCaughtUp = p.LastContact
+		}
+	})
+	r.contacted.fire()
+	if !l.n.monitor.view.Load().InTouch {
+		l.n.monitor.bell.ring()
+	}
+	return nil
+}
+
+// awaitContact waits for the follower to answer a ping.
+func (r *replica) awaitContact() error {
+	select {
+	case <-r.contacted.next():
+		return nil
+	case <-r.ctx.Done():
+		return ErrNotLeader
+	}
+}
+
+// append sends req in pieces of bounded size. It waits out an outage instead of
+// failing, because the library would back off for up to ten seconds.
+func (r *replica) append(req *raft.AppendEntriesRequest) (*response, error) {
+	start, previous, rest := time.Now(), position{req.PrevLogEntry, req.PrevLogTerm}, req.Entries
+	for {
+		piece := rest[:fitting(rest)]
+		answer, err := r.sendEntries(previous, piece, req.LeaderCommitIndex)
+		if err != nil {
+			if err := r.awaitContact(); err != nil {
+				return nil, err
+			}
+			continue
+		}
+		if !answer.GetOk() {
+			return answer, nil
+		}
+		if n := len(piece); n > 0 {
+			previous, rest = position{piece[n-1].Index, piece[n-1].Term}, rest[n:]
+		}
+		r.note(func(p *Progress) {
+			p.MatchIndex = max(p.MatchIndex, previous.index)
+			if p.MatchIndex >= req.LeaderCommitIndex && start.After(p.LastCaughtUp) {
+				p.LastCaughtUp = start
+			}
+		})
+		r.l.matched.fire()
+		if len(rest) == 0 {
+			return answer, nil
+		}
+	}
+}
+
+// fitting returns how many entries go in the next message.
+func fitting(entries []*raft.Log) int {
+	size := 0
+	for i, e := range entries {
+		if size += len(e.Data); size > maxAppendBytes {
+			return max(i, 1)
+		}
+	}
+	return len(entries)
+}
+
+func (r *replica) sendEntries(previous position, entries []*raft.Log, commit uint64) (*response, error) {
+	a := &peerv1.RaftAppend{Term: r.l.term, PreviousIndex: previous.index, PreviousTerm: previous.term, CommitIndex: commit}
+	var body io.Reader
+	for _, e := range entries {
+		wire := &peerv1.RaftEntry{Term: e.Term, Type: uint32(e.Type), Data: e.Data}
+		if len(e.Data) > maxAppendBytes {
+			wire.Data, a.BodyBytes, body = nil, uint32(len(e.Data)), bytes.NewReader(e.Data)
+		}
+		a.Entries = append(a.Entries, wire)
+	}
+	return r.peer.ship(r.ctx, &request{Kind: &peerv1.RaftExchangeRequest_Append{Append: a}}, body, bulkTimeout)
+}
+
+func (r *replica) sendSnapshot(info snapshotInfo, data io.Reader) (*response, error) {
+	if r.lapsed(time.Now()) {
+		if err := r.awaitContact(); err != nil {
+			return nil, err
+		}
+	}
+	r.l.n.log.Info("sending a snapshot", "peer", r.peer.id.Node, "index", info.index, "bytes", info.size)
+	r.note(func(p *Progress) { p.SendingSnapshot, p.SnapshotSentBytes, p.SnapshotBytes = true, 0, info.size })
+	counted := readerFunc(func(b []byte) (int, error) {
+		n, err := data.Read(b)
+		r.note(func(p *Progress) { p.SnapshotSentBytes += int64(n) })
+		return n, err
+	})
+	header := info.toWire()
+	header.Term = r.l.term
+	answer, err := r.peer.ship(r.ctx, &request{Kind: &peerv1.RaftExchangeRequest_Snapshot{Snapshot: header}}, counted, restoreTimeout)
+	r.note(func(p *Progress) {
+		p.SendingSnapshot, p.SnapshotSentBytes, p.SnapshotBytes = false, 0, 0
+		if answer.GetOk() {
+			p.MatchIndex = max(p.MatchIndex, info.index)
+		}
+	})
+	r.l.matched.fire()
+	return answer, err
+}
