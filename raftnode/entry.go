@@ -73,6 +73,14 @@ func applyEntry(machine StateMachine, entry *raft.Log) (results []any, void bool
 	return results, false, err
 }
 
+// wellFormed reports whether the library can take an entry without panicking.
+func wellFormed(entry *raft.Log) bool {
+	if entry.Type == raft.LogConfiguration {
+		return survive(func() error { raft.DecodeConfiguration(entry.Data); return nil }) == nil
+	}
+	return entry.Type == raft.LogCommand || entry.Type == raft.LogNoop
+}
+
 // commandOverheadBytes stands for the work of replaying a command, however short.
 const commandOverheadBytes = 128
 

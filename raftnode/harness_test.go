@@ -153,6 +153,7 @@ type cluster struct {
 	t       testing.TB
 	timeout time.Duration
 	padding int
+	logs    io.Writer
 	servers []*server
 
 	mu   sync.Mutex
@@ -180,12 +181,11 @@ type server struct {
 const steady = 10 * time.Minute
 
 func newCluster(t testing.TB, timeout time.Duration) *cluster {
+	_, isTest := t.(*testing.T)
 	c := &cluster{t: t, timeout: timeout, cuts: map[[2]string]bool{}}
-	t.Cleanup(func() {
-		for _, s := range c.servers {
-			s.kill()
-		}
-	})
+	if c.logs = t.Output(); !isTest {
+		c.logs = io.Discard
+	}
 	return c
 }
 
@@ -252,7 +252,7 @@ func (s *server) boot() {
 	s.Node, err = open(Config{
 		Dir: s.dir, Machine: s.ledger, Advertise: s.address, Dial: s.c.dialer(s.address),
 		LeaderTimeout: s.c.timeout, DiskTimeout: s.c.timeout,
-		Logger:    slog.New(slog.NewTextHandler(t.Output(), nil)).With("node", s.number),
+		Logger:    slog.New(slog.NewTextHandler(s.c.logs, nil)).With("node", s.number),
 		OnRefused: func(r Refusal) { s.refusal.Store(&r) },
 		OnAddress: func(id ID, address string) { s.learned.Store(id, address) },
 	}, func(db backend) backend { s.disk.backend = db; return s.disk })

@@ -45,6 +45,15 @@ func submit[Response any](ctx context.Context, in *inbox, command any) (*Respons
 }
 
 func (in *inbox) append(ctx context.Context, req *raft.AppendEntriesRequest) (*raft.AppendEntriesResponse, error) {
+	// What the snapshot covers is committed, so it matches. The library would
+	// refuse it for good once trimmed, as a repeated append may find it.
+	if floor := in.n.store.snapshots.newest(); req.PrevLogEntry < floor.index {
+		if covered := floor.index - req.PrevLogEntry; covered < uint64(len(req.Entries)) {
+			req.Entries, req.PrevLogEntry, req.PrevLogTerm = req.Entries[covered:], floor.index, floor.term
+		} else {
+			req.Entries, req.PrevLogEntry, req.PrevLogTerm = nil, 0, 0
+		}
+	}
 	return submit[raft.AppendEntriesResponse](ctx, in, req)
 }
 

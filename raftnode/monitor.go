@@ -197,7 +197,7 @@ func (m *monitor) react(old, v *view) {
 	}
 	for _, id := range slices.Concat(old.configuration.Voters, old.configuration.Learners) {
 		if !v.configuration.Contains(id) && v.CaughtUp {
-			n.peers.get(id).disconnect(errRemoved)
+			n.peers.get(id).retire()
 		}
 	}
 }

@@ -20,7 +20,14 @@ func (n *Node) SetAddress(id ID, address string) {
 }
 
 // Address returns where a server is, or "" if that is unknown.
-func (n *Node) Address(id ID) string { return n.peers.get(id).where() }
+func (n *Node) Address(id ID) string {
+	n.peers.mu.Lock()
+	defer n.peers.mu.Unlock()
+	if p := n.peers.byID[id]; p != nil {
+		return p.where()
+	}
+	return ""
+}
 
 // peers is the address book.
 type peers struct {
@@ -115,6 +122,16 @@ func (p *peer) part() {
 func (p *peer) disconnect(cause error) {
 	p.control.drop(cause)
 	p.bulk.drop(cause)
+}
+
+// retire closes the connections to a removed server, once its last messages are out.
+func (p *peer) retire() {
+	p.n.spawn(func() {
+		pause(p.n.ctx, p.n.config.fallbackTimeout(), nil)
+		if !p.n.latest().Contains(p.id) {
+			p.disconnect(errRemoved)
+		}
+	})
 }
 
 // report logs the start and the end of an outage, once each.

@@ -39,7 +39,7 @@ func (l *Leadership) Promote(ctx context.Context, id ID, prevIndex uint64) error
 }
 
 // Remove takes a server, which may be the leader, out of the configuration. The
-// server finds out within about the leader timeout, or when it next reaches a voter.
+// server finds out at once, or when it next reaches a voter.
 func (l *Leadership) Remove(ctx context.Context, id ID, prevIndex uint64) error {
 	return l.reconfigure(ctx, prevIndex, change{
 		done: func(c Configuration) bool { return !c.Contains(id) },

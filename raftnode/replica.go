@@ -74,8 +74,12 @@ func (r *replica) run() {
 		case <-r.ctx.Done():
 		}
 	}
-	if l.ctx.Err() != nil && (l.abdicated.Load() || l.n.raft.CurrentTerm() == l.term) {
-		// No successor has shown itself, so spare the followers the leader timeout.
+	if l.ctx.Err() == nil {
+		// The follower is being removed. Once that is committed, its next poll will tell it.
+		_ = l.n.monitor.changed.await(l.ctx, func() bool { return !l.n.Configuration().Contains(r.peer.id) })
+	}
+	if l.abdicated.Load() || l.n.raft.CurrentTerm() == l.term {
+		// No successor has shown itself, so spare the follower the leader timeout.
 		ctx, cancel := context.WithTimeout(l.n.ctx, l.n.config.pingInterval())
 		defer cancel()
 		_ = r.peer.notify(ctx, pingRequest(&peerv1.RaftPing{Term: l.term, Resigned: true}))

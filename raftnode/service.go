@@ -185,9 +185,12 @@ func (c *caller) append(ctx context.Context, a *peerv1.RaftAppend) (*response, e
 	for i, e := range a.GetEntries() {
 		end++
 		entries[i] = &raft.Log{Index: end, Term: e.GetTerm(), Type: raft.LogType(e.GetType()), Data: e.GetData()}
+		if !wellFormed(entries[i]) {
+			return nil, errMalformedCall
+		}
 	}
 	if size := int(a.GetBodyBytes()); size > 0 {
-		if len(entries) != 1 || size > maxEntryBytes {
+		if len(entries) != 1 || entries[0].Type != raft.LogCommand || size > maxEntryBytes {
 			return nil, errMalformedCall
 		}
 		body := bytes.NewBuffer(make([]byte, 0, size))

@@ -186,7 +186,7 @@ func (r *snapshotReader) Close() error { return r.file.Close() }
 
 func (s *snapshots) Create(_ raft.SnapshotVersion, index, term uint64, c raft.Configuration, configurationIndex uint64, _ raft.Transport) (raft.SnapshotSink, error) {
 	at := position{index, term}
-	if sink := s.received.Load(); sink != nil && sink.info.position == at {
+	if sink := s.received.Load(); sink != nil && sink.info.position == at && s.received.CompareAndSwap(sink, nil) {
 		return sink, nil
 	}
 	return s.create(snapshotInfo{position: at, configuration: fromRaft(configurationIndex, c)})

@@ -62,7 +62,8 @@ func inspectStore(c *crew, dir *Dir) (*store, error) {
 	return s, nil
 }
 
-// survive turns bolt's panics and memory faults on a corrupt file into an error.
+// survive turns the panics and memory faults that corrupt data causes in bolt and
+// the library into an error.
 func survive(read func() error) (err error) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
