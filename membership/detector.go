@@ -240,9 +240,14 @@ func (d *Detector) running(id string, epoch uint64) (*session, *fault.Error) {
 func (d *Detector) Acknowledge(id string, epoch uint64) (bool, *fault.Error) {
 	s, err := d.running(id, epoch)
 	if err == nil && s.silent {
-		err = fault.Busy.Errorf("the leader could not acknowledge the beat in time; beat again")
+		err = BeatAgain()
 	}
 	return err == nil && s.unsettled == 0, err
+}
+
+// BeatAgain is the error for a beat that counts as heard but cannot renew the lease.
+func BeatAgain() *fault.Error {
+	return fault.Busy.Errorf("the leader heard the beat but could not acknowledge it in time; beat again")
 }
 
 // SetEvicted stops renewing an epoch's lease before its eviction is proposed, or resumes if the
@@ -259,4 +264,12 @@ func (d *Detector) Positions(id string) map[string]int64 {
 		return s.positions
 	}
 	return nil
+}
+
+// Stream returns the stream that a live member last beat on, or zero.
+func (d *Detector) Stream(id string) uint64 {
+	if s := d.sessions[id]; s != nil && !s.over {
+		return s.stream
+	}
+	return 0
 }

@@ -87,6 +87,9 @@ func (m *Machine) Roster() []byte { return m.roster }
 // before it ends that.
 func (m *Machine) Hold() time.Duration { return m.hold }
 
+// HasVacancies reports whether any role waits for a Referee.
+func (m *Machine) HasVacancies() bool { return m.vacancies.Len() > 0 }
+
 // Apply carries out a command that was committed in the term, and keeps parts of it. Contact is
 // how long this node has been in touch with a leader in all. The list of changes is valid until
 // the next call. The only error is ErrUnknownCommand; refusals are in the Result.
@@ -272,7 +275,7 @@ type Standing struct {
 // Standing returns the standing of a member of the state, at the given contact time.
 func (m *Machine) Standing(member *pb.Member, contact time.Duration) Standing {
 	l, _ := m.ledgers.Get(member.Id)
-	return Standing{Member: member, Secret: l.secret, IntervalNamed: l.intervalNamed, Silent: l.silent, For: contact - l.since}
+	return Standing{Member: member, Secret: l.secret, IntervalNamed: l.intervalNamed, Silent: l.silent, For: max(contact-l.since, 0)}
 }
 
 // Standings yields the standing of every member.

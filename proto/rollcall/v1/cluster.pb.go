@@ -773,6 +773,86 @@ func (x *GetStatusResponse) GetAge() *durationpb.Duration {
 	return nil
 }
 
+type GetRevisionRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetRevisionRequest) Reset() {
+	*x = GetRevisionRequest{}
+	mi := &file_rollcall_v1_cluster_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetRevisionRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetRevisionRequest) ProtoMessage() {}
+
+func (x *GetRevisionRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_rollcall_v1_cluster_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetRevisionRequest.ProtoReflect.Descriptor instead.
+func (*GetRevisionRequest) Descriptor() ([]byte, []int) {
+	return file_rollcall_v1_cluster_proto_rawDescGZIP(), []int{8}
+}
+
+type GetRevisionResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Revision      uint64                 `protobuf:"varint,1,opt,name=revision,proto3" json:"revision,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetRevisionResponse) Reset() {
+	*x = GetRevisionResponse{}
+	mi := &file_rollcall_v1_cluster_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetRevisionResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetRevisionResponse) ProtoMessage() {}
+
+func (x *GetRevisionResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_rollcall_v1_cluster_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetRevisionResponse.ProtoReflect.Descriptor instead.
+func (*GetRevisionResponse) Descriptor() ([]byte, []int) {
+	return file_rollcall_v1_cluster_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *GetRevisionResponse) GetRevision() uint64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
 type MemberCounts struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Alive         uint32                 `protobuf:"varint,1,opt,name=alive,proto3" json:"alive,omitempty"`
@@ -785,7 +865,7 @@ type MemberCounts struct {
 
 func (x *MemberCounts) Reset() {
 	*x = MemberCounts{}
-	mi := &file_rollcall_v1_cluster_proto_msgTypes[8]
+	mi := &file_rollcall_v1_cluster_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -797,7 +877,7 @@ func (x *MemberCounts) String() string {
 func (*MemberCounts) ProtoMessage() {}
 
 func (x *MemberCounts) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_v1_cluster_proto_msgTypes[8]
+	mi := &file_rollcall_v1_cluster_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -810,7 +890,7 @@ func (x *MemberCounts) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemberCounts.ProtoReflect.Descriptor instead.
 func (*MemberCounts) Descriptor() ([]byte, []int) {
-	return file_rollcall_v1_cluster_proto_rawDescGZIP(), []int{8}
+	return file_rollcall_v1_cluster_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *MemberCounts) GetAlive() uint32 {
@@ -857,7 +937,7 @@ type ListMembersRequest struct {
 
 func (x *ListMembersRequest) Reset() {
 	*x = ListMembersRequest{}
-	mi := &file_rollcall_v1_cluster_proto_msgTypes[9]
+	mi := &file_rollcall_v1_cluster_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -869,7 +949,7 @@ func (x *ListMembersRequest) String() string {
 func (*ListMembersRequest) ProtoMessage() {}
 
 func (x *ListMembersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_v1_cluster_proto_msgTypes[9]
+	mi := &file_rollcall_v1_cluster_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -882,7 +962,7 @@ func (x *ListMembersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListMembersRequest.ProtoReflect.Descriptor instead.
 func (*ListMembersRequest) Descriptor() ([]byte, []int) {
-	return file_rollcall_v1_cluster_proto_rawDescGZIP(), []int{9}
+	return file_rollcall_v1_cluster_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ListMembersRequest) GetGroup() string {
@@ -934,7 +1014,7 @@ type ListMembersResponse struct {
 
 func (x *ListMembersResponse) Reset() {
 	*x = ListMembersResponse{}
-	mi := &file_rollcall_v1_cluster_proto_msgTypes[10]
+	mi := &file_rollcall_v1_cluster_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -946,7 +1026,7 @@ func (x *ListMembersResponse) String() string {
 func (*ListMembersResponse) ProtoMessage() {}
 
 func (x *ListMembersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_v1_cluster_proto_msgTypes[10]
+	mi := &file_rollcall_v1_cluster_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -959,7 +1039,7 @@ func (x *ListMembersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListMembersResponse.ProtoReflect.Descriptor instead.
 func (*ListMembersResponse) Descriptor() ([]byte, []int) {
-	return file_rollcall_v1_cluster_proto_rawDescGZIP(), []int{10}
+	return file_rollcall_v1_cluster_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ListMembersResponse) GetMembers() []*Member {
@@ -1007,7 +1087,7 @@ type GetMemberRequest struct {
 
 func (x *GetMemberRequest) Reset() {
 	*x = GetMemberRequest{}
-	mi := &file_rollcall_v1_cluster_proto_msgTypes[11]
+	mi := &file_rollcall_v1_cluster_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1019,7 +1099,7 @@ func (x *GetMemberRequest) String() string {
 func (*GetMemberRequest) ProtoMessage() {}
 
 func (x *GetMemberRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_v1_cluster_proto_msgTypes[11]
+	mi := &file_rollcall_v1_cluster_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1032,7 +1112,7 @@ func (x *GetMemberRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetMemberRequest.ProtoReflect.Descriptor instead.
 func (*GetMemberRequest) Descriptor() ([]byte, []int) {
-	return file_rollcall_v1_cluster_proto_rawDescGZIP(), []int{11}
+	return file_rollcall_v1_cluster_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *GetMemberRequest) GetId() string {
@@ -1061,7 +1141,7 @@ type ListEndpointsRequest struct {
 
 func (x *ListEndpointsRequest) Reset() {
 	*x = ListEndpointsRequest{}
-	mi := &file_rollcall_v1_cluster_proto_msgTypes[12]
+	mi := &file_rollcall_v1_cluster_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1073,7 +1153,7 @@ func (x *ListEndpointsRequest) String() string {
 func (*ListEndpointsRequest) ProtoMessage() {}
 
 func (x *ListEndpointsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_v1_cluster_proto_msgTypes[12]
+	mi := &file_rollcall_v1_cluster_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1086,7 +1166,7 @@ func (x *ListEndpointsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListEndpointsRequest.ProtoReflect.Descriptor instead.
 func (*ListEndpointsRequest) Descriptor() ([]byte, []int) {
-	return file_rollcall_v1_cluster_proto_rawDescGZIP(), []int{12}
+	return file_rollcall_v1_cluster_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ListEndpointsRequest) GetGroup() string {
@@ -1130,7 +1210,7 @@ type ListEndpointsResponse struct {
 
 func (x *ListEndpointsResponse) Reset() {
 	*x = ListEndpointsResponse{}
-	mi := &file_rollcall_v1_cluster_proto_msgTypes[13]
+	mi := &file_rollcall_v1_cluster_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1142,7 +1222,7 @@ func (x *ListEndpointsResponse) String() string {
 func (*ListEndpointsResponse) ProtoMessage() {}
 
 func (x *ListEndpointsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_v1_cluster_proto_msgTypes[13]
+	mi := &file_rollcall_v1_cluster_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1155,7 +1235,7 @@ func (x *ListEndpointsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListEndpointsResponse.ProtoReflect.Descriptor instead.
 func (*ListEndpointsResponse) Descriptor() ([]byte, []int) {
-	return file_rollcall_v1_cluster_proto_rawDescGZIP(), []int{13}
+	return file_rollcall_v1_cluster_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ListEndpointsResponse) GetEndpoints() []*Endpoint {
@@ -1204,7 +1284,7 @@ type Endpoint struct {
 
 func (x *Endpoint) Reset() {
 	*x = Endpoint{}
-	mi := &file_rollcall_v1_cluster_proto_msgTypes[14]
+	mi := &file_rollcall_v1_cluster_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1216,7 +1296,7 @@ func (x *Endpoint) String() string {
 func (*Endpoint) ProtoMessage() {}
 
 func (x *Endpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_v1_cluster_proto_msgTypes[14]
+	mi := &file_rollcall_v1_cluster_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1229,7 +1309,7 @@ func (x *Endpoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Endpoint.ProtoReflect.Descriptor instead.
 func (*Endpoint) Descriptor() ([]byte, []int) {
-	return file_rollcall_v1_cluster_proto_rawDescGZIP(), []int{14}
+	return file_rollcall_v1_cluster_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Endpoint) GetMemberId() string {
@@ -1269,7 +1349,7 @@ type ListEventsRequest struct {
 
 func (x *ListEventsRequest) Reset() {
 	*x = ListEventsRequest{}
-	mi := &file_rollcall_v1_cluster_proto_msgTypes[15]
+	mi := &file_rollcall_v1_cluster_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1281,7 +1361,7 @@ func (x *ListEventsRequest) String() string {
 func (*ListEventsRequest) ProtoMessage() {}
 
 func (x *ListEventsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_v1_cluster_proto_msgTypes[15]
+	mi := &file_rollcall_v1_cluster_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1294,7 +1374,7 @@ func (x *ListEventsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListEventsRequest.ProtoReflect.Descriptor instead.
 func (*ListEventsRequest) Descriptor() ([]byte, []int) {
-	return file_rollcall_v1_cluster_proto_rawDescGZIP(), []int{15}
+	return file_rollcall_v1_cluster_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ListEventsRequest) GetSince() *durationpb.Duration {
@@ -1351,7 +1431,7 @@ type ListEventsResponse struct {
 
 func (x *ListEventsResponse) Reset() {
 	*x = ListEventsResponse{}
-	mi := &file_rollcall_v1_cluster_proto_msgTypes[16]
+	mi := &file_rollcall_v1_cluster_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1363,7 +1443,7 @@ func (x *ListEventsResponse) String() string {
 func (*ListEventsResponse) ProtoMessage() {}
 
 func (x *ListEventsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_v1_cluster_proto_msgTypes[16]
+	mi := &file_rollcall_v1_cluster_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1376,7 +1456,7 @@ func (x *ListEventsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListEventsResponse.ProtoReflect.Descriptor instead.
 func (*ListEventsResponse) Descriptor() ([]byte, []int) {
-	return file_rollcall_v1_cluster_proto_rawDescGZIP(), []int{16}
+	return file_rollcall_v1_cluster_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ListEventsResponse) GetEvents() []*Event {
@@ -1424,7 +1504,7 @@ type ListItemsRequest struct {
 
 func (x *ListItemsRequest) Reset() {
 	*x = ListItemsRequest{}
-	mi := &file_rollcall_v1_cluster_proto_msgTypes[17]
+	mi := &file_rollcall_v1_cluster_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1436,7 +1516,7 @@ func (x *ListItemsRequest) String() string {
 func (*ListItemsRequest) ProtoMessage() {}
 
 func (x *ListItemsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_v1_cluster_proto_msgTypes[17]
+	mi := &file_rollcall_v1_cluster_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1449,7 +1529,7 @@ func (x *ListItemsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListItemsRequest.ProtoReflect.Descriptor instead.
 func (*ListItemsRequest) Descriptor() ([]byte, []int) {
-	return file_rollcall_v1_cluster_proto_rawDescGZIP(), []int{17}
+	return file_rollcall_v1_cluster_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ListItemsRequest) GetPrefix() string {
@@ -1515,7 +1595,7 @@ type ListItemsResponse struct {
 
 func (x *ListItemsResponse) Reset() {
 	*x = ListItemsResponse{}
-	mi := &file_rollcall_v1_cluster_proto_msgTypes[18]
+	mi := &file_rollcall_v1_cluster_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1527,7 +1607,7 @@ func (x *ListItemsResponse) String() string {
 func (*ListItemsResponse) ProtoMessage() {}
 
 func (x *ListItemsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_v1_cluster_proto_msgTypes[18]
+	mi := &file_rollcall_v1_cluster_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1540,7 +1620,7 @@ func (x *ListItemsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListItemsResponse.ProtoReflect.Descriptor instead.
 func (*ListItemsResponse) Descriptor() ([]byte, []int) {
-	return file_rollcall_v1_cluster_proto_rawDescGZIP(), []int{18}
+	return file_rollcall_v1_cluster_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ListItemsResponse) GetItems() []*Item {
@@ -1592,7 +1672,7 @@ type ListRolesRequest struct {
 
 func (x *ListRolesRequest) Reset() {
 	*x = ListRolesRequest{}
-	mi := &file_rollcall_v1_cluster_proto_msgTypes[19]
+	mi := &file_rollcall_v1_cluster_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1604,7 +1684,7 @@ func (x *ListRolesRequest) String() string {
 func (*ListRolesRequest) ProtoMessage() {}
 
 func (x *ListRolesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_v1_cluster_proto_msgTypes[19]
+	mi := &file_rollcall_v1_cluster_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1617,7 +1697,7 @@ func (x *ListRolesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRolesRequest.ProtoReflect.Descriptor instead.
 func (*ListRolesRequest) Descriptor() ([]byte, []int) {
-	return file_rollcall_v1_cluster_proto_rawDescGZIP(), []int{19}
+	return file_rollcall_v1_cluster_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ListRolesRequest) GetPrefix() string {
@@ -1668,7 +1748,7 @@ type ListRolesResponse struct {
 
 func (x *ListRolesResponse) Reset() {
 	*x = ListRolesResponse{}
-	mi := &file_rollcall_v1_cluster_proto_msgTypes[20]
+	mi := &file_rollcall_v1_cluster_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1680,7 +1760,7 @@ func (x *ListRolesResponse) String() string {
 func (*ListRolesResponse) ProtoMessage() {}
 
 func (x *ListRolesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_v1_cluster_proto_msgTypes[20]
+	mi := &file_rollcall_v1_cluster_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1693,7 +1773,7 @@ func (x *ListRolesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRolesResponse.ProtoReflect.Descriptor instead.
 func (*ListRolesResponse) Descriptor() ([]byte, []int) {
-	return file_rollcall_v1_cluster_proto_rawDescGZIP(), []int{20}
+	return file_rollcall_v1_cluster_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ListRolesResponse) GetRoles() []*Role {
@@ -1741,7 +1821,7 @@ type GetRoleRequest struct {
 
 func (x *GetRoleRequest) Reset() {
 	*x = GetRoleRequest{}
-	mi := &file_rollcall_v1_cluster_proto_msgTypes[21]
+	mi := &file_rollcall_v1_cluster_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1753,7 +1833,7 @@ func (x *GetRoleRequest) String() string {
 func (*GetRoleRequest) ProtoMessage() {}
 
 func (x *GetRoleRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_v1_cluster_proto_msgTypes[21]
+	mi := &file_rollcall_v1_cluster_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1766,7 +1846,7 @@ func (x *GetRoleRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetRoleRequest.ProtoReflect.Descriptor instead.
 func (*GetRoleRequest) Descriptor() ([]byte, []int) {
-	return file_rollcall_v1_cluster_proto_rawDescGZIP(), []int{21}
+	return file_rollcall_v1_cluster_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *GetRoleRequest) GetName() string {
@@ -1793,7 +1873,7 @@ type CheckTokenRequest struct {
 
 func (x *CheckTokenRequest) Reset() {
 	*x = CheckTokenRequest{}
-	mi := &file_rollcall_v1_cluster_proto_msgTypes[22]
+	mi := &file_rollcall_v1_cluster_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1805,7 +1885,7 @@ func (x *CheckTokenRequest) String() string {
 func (*CheckTokenRequest) ProtoMessage() {}
 
 func (x *CheckTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_v1_cluster_proto_msgTypes[22]
+	mi := &file_rollcall_v1_cluster_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1818,7 +1898,7 @@ func (x *CheckTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckTokenRequest.ProtoReflect.Descriptor instead.
 func (*CheckTokenRequest) Descriptor() ([]byte, []int) {
-	return file_rollcall_v1_cluster_proto_rawDescGZIP(), []int{22}
+	return file_rollcall_v1_cluster_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *CheckTokenRequest) GetRole() string {
@@ -1847,7 +1927,7 @@ type CheckTokenResponse struct {
 
 func (x *CheckTokenResponse) Reset() {
 	*x = CheckTokenResponse{}
-	mi := &file_rollcall_v1_cluster_proto_msgTypes[23]
+	mi := &file_rollcall_v1_cluster_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1859,7 +1939,7 @@ func (x *CheckTokenResponse) String() string {
 func (*CheckTokenResponse) ProtoMessage() {}
 
 func (x *CheckTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_v1_cluster_proto_msgTypes[23]
+	mi := &file_rollcall_v1_cluster_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1872,7 +1952,7 @@ func (x *CheckTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckTokenResponse.ProtoReflect.Descriptor instead.
 func (*CheckTokenResponse) Descriptor() ([]byte, []int) {
-	return file_rollcall_v1_cluster_proto_rawDescGZIP(), []int{23}
+	return file_rollcall_v1_cluster_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *CheckTokenResponse) GetCurrent() bool {
@@ -1912,7 +1992,7 @@ type Filter struct {
 
 func (x *Filter) Reset() {
 	*x = Filter{}
-	mi := &file_rollcall_v1_cluster_proto_msgTypes[24]
+	mi := &file_rollcall_v1_cluster_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1924,7 +2004,7 @@ func (x *Filter) String() string {
 func (*Filter) ProtoMessage() {}
 
 func (x *Filter) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_v1_cluster_proto_msgTypes[24]
+	mi := &file_rollcall_v1_cluster_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1937,7 +2017,7 @@ func (x *Filter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Filter.ProtoReflect.Descriptor instead.
 func (*Filter) Descriptor() ([]byte, []int) {
-	return file_rollcall_v1_cluster_proto_rawDescGZIP(), []int{24}
+	return file_rollcall_v1_cluster_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Filter) GetGroups() []string {
@@ -1980,7 +2060,7 @@ type FetchRequest struct {
 
 func (x *FetchRequest) Reset() {
 	*x = FetchRequest{}
-	mi := &file_rollcall_v1_cluster_proto_msgTypes[25]
+	mi := &file_rollcall_v1_cluster_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1992,7 +2072,7 @@ func (x *FetchRequest) String() string {
 func (*FetchRequest) ProtoMessage() {}
 
 func (x *FetchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_v1_cluster_proto_msgTypes[25]
+	mi := &file_rollcall_v1_cluster_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2005,7 +2085,7 @@ func (x *FetchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchRequest.ProtoReflect.Descriptor instead.
 func (*FetchRequest) Descriptor() ([]byte, []int) {
-	return file_rollcall_v1_cluster_proto_rawDescGZIP(), []int{25}
+	return file_rollcall_v1_cluster_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *FetchRequest) GetCursor() string {
@@ -2038,7 +2118,7 @@ type PollRequest struct {
 
 func (x *PollRequest) Reset() {
 	*x = PollRequest{}
-	mi := &file_rollcall_v1_cluster_proto_msgTypes[26]
+	mi := &file_rollcall_v1_cluster_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2050,7 +2130,7 @@ func (x *PollRequest) String() string {
 func (*PollRequest) ProtoMessage() {}
 
 func (x *PollRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_v1_cluster_proto_msgTypes[26]
+	mi := &file_rollcall_v1_cluster_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2063,7 +2143,7 @@ func (x *PollRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PollRequest.ProtoReflect.Descriptor instead.
 func (*PollRequest) Descriptor() ([]byte, []int) {
-	return file_rollcall_v1_cluster_proto_rawDescGZIP(), []int{26}
+	return file_rollcall_v1_cluster_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *PollRequest) GetCursor() string {
@@ -2118,7 +2198,7 @@ type FetchResponse struct {
 	// Another page is ready now.
 	More    bool      `protobuf:"varint,3,opt,name=more,proto3" json:"more,omitempty"`
 	Changes []*Change `protobuf:"bytes,4,rep,name=changes,proto3" json:"changes,omitempty"`
-	// The state that a reset began goes on in the next page.
+	// The state that a reset began is not whole and current yet, and goes on in the next page.
 	Partial bool `protobuf:"varint,5,opt,name=partial,proto3" json:"partial,omitempty"`
 	// The revision that the cursor stands at.
 	Revision      uint64 `protobuf:"varint,6,opt,name=revision,proto3" json:"revision,omitempty"`
@@ -2128,7 +2208,7 @@ type FetchResponse struct {
 
 func (x *FetchResponse) Reset() {
 	*x = FetchResponse{}
-	mi := &file_rollcall_v1_cluster_proto_msgTypes[27]
+	mi := &file_rollcall_v1_cluster_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2140,7 +2220,7 @@ func (x *FetchResponse) String() string {
 func (*FetchResponse) ProtoMessage() {}
 
 func (x *FetchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_v1_cluster_proto_msgTypes[27]
+	mi := &file_rollcall_v1_cluster_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2153,7 +2233,7 @@ func (x *FetchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchResponse.ProtoReflect.Descriptor instead.
 func (*FetchResponse) Descriptor() ([]byte, []int) {
-	return file_rollcall_v1_cluster_proto_rawDescGZIP(), []int{27}
+	return file_rollcall_v1_cluster_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *FetchResponse) GetCursor() string {
@@ -2207,7 +2287,7 @@ type BatchRequest struct {
 
 func (x *BatchRequest) Reset() {
 	*x = BatchRequest{}
-	mi := &file_rollcall_v1_cluster_proto_msgTypes[28]
+	mi := &file_rollcall_v1_cluster_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2219,7 +2299,7 @@ func (x *BatchRequest) String() string {
 func (*BatchRequest) ProtoMessage() {}
 
 func (x *BatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_v1_cluster_proto_msgTypes[28]
+	mi := &file_rollcall_v1_cluster_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2232,7 +2312,7 @@ func (x *BatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchRequest.ProtoReflect.Descriptor instead.
 func (*BatchRequest) Descriptor() ([]byte, []int) {
-	return file_rollcall_v1_cluster_proto_rawDescGZIP(), []int{28}
+	return file_rollcall_v1_cluster_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *BatchRequest) GetCalls() []*Call {
@@ -2259,7 +2339,7 @@ type Call struct {
 
 func (x *Call) Reset() {
 	*x = Call{}
-	mi := &file_rollcall_v1_cluster_proto_msgTypes[29]
+	mi := &file_rollcall_v1_cluster_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2271,7 +2351,7 @@ func (x *Call) String() string {
 func (*Call) ProtoMessage() {}
 
 func (x *Call) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_v1_cluster_proto_msgTypes[29]
+	mi := &file_rollcall_v1_cluster_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2284,7 +2364,7 @@ func (x *Call) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Call.ProtoReflect.Descriptor instead.
 func (*Call) Descriptor() ([]byte, []int) {
-	return file_rollcall_v1_cluster_proto_rawDescGZIP(), []int{29}
+	return file_rollcall_v1_cluster_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Call) GetId() uint64 {
@@ -2333,7 +2413,7 @@ type BatchResponse struct {
 
 func (x *BatchResponse) Reset() {
 	*x = BatchResponse{}
-	mi := &file_rollcall_v1_cluster_proto_msgTypes[30]
+	mi := &file_rollcall_v1_cluster_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2345,7 +2425,7 @@ func (x *BatchResponse) String() string {
 func (*BatchResponse) ProtoMessage() {}
 
 func (x *BatchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_v1_cluster_proto_msgTypes[30]
+	mi := &file_rollcall_v1_cluster_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2358,7 +2438,7 @@ func (x *BatchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchResponse.ProtoReflect.Descriptor instead.
 func (*BatchResponse) Descriptor() ([]byte, []int) {
-	return file_rollcall_v1_cluster_proto_rawDescGZIP(), []int{30}
+	return file_rollcall_v1_cluster_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *BatchResponse) GetReplies() []*Reply {
@@ -2387,7 +2467,7 @@ type Reply struct {
 
 func (x *Reply) Reset() {
 	*x = Reply{}
-	mi := &file_rollcall_v1_cluster_proto_msgTypes[31]
+	mi := &file_rollcall_v1_cluster_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2399,7 +2479,7 @@ func (x *Reply) String() string {
 func (*Reply) ProtoMessage() {}
 
 func (x *Reply) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_v1_cluster_proto_msgTypes[31]
+	mi := &file_rollcall_v1_cluster_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2412,7 +2492,7 @@ func (x *Reply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reply.ProtoReflect.Descriptor instead.
 func (*Reply) Descriptor() ([]byte, []int) {
-	return file_rollcall_v1_cluster_proto_rawDescGZIP(), []int{31}
+	return file_rollcall_v1_cluster_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Reply) GetId() uint64 {
@@ -2447,7 +2527,7 @@ type LeaderHint struct {
 
 func (x *LeaderHint) Reset() {
 	*x = LeaderHint{}
-	mi := &file_rollcall_v1_cluster_proto_msgTypes[32]
+	mi := &file_rollcall_v1_cluster_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2459,7 +2539,7 @@ func (x *LeaderHint) String() string {
 func (*LeaderHint) ProtoMessage() {}
 
 func (x *LeaderHint) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_v1_cluster_proto_msgTypes[32]
+	mi := &file_rollcall_v1_cluster_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2472,7 +2552,7 @@ func (x *LeaderHint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaderHint.ProtoReflect.Descriptor instead.
 func (*LeaderHint) Descriptor() ([]byte, []int) {
-	return file_rollcall_v1_cluster_proto_rawDescGZIP(), []int{32}
+	return file_rollcall_v1_cluster_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *LeaderHint) GetLeaderId() int32 {
@@ -2561,7 +2641,10 @@ const file_rollcall_v1_cluster_proto_rawDesc = "" +
 	" \x01(\v2\x19.google.protobuf.DurationR\x03age\x1aT\n" +
 	"\vGroupsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12/\n" +
-	"\x05value\x18\x02 \x01(\v2\x19.rollcall.v1.MemberCountsR\x05value:\x028\x01\"f\n" +
+	"\x05value\x18\x02 \x01(\v2\x19.rollcall.v1.MemberCountsR\x05value:\x028\x01\"\x14\n" +
+	"\x12GetRevisionRequest\"1\n" +
+	"\x13GetRevisionResponse\x12\x1a\n" +
+	"\brevision\x18\x01 \x01(\x04R\brevision\"f\n" +
 	"\fMemberCounts\x12\x14\n" +
 	"\x05alive\x18\x01 \x01(\rR\x05alive\x12\x18\n" +
 	"\asuspect\x18\x02 \x01(\rR\asuspect\x12\x12\n" +
@@ -2708,11 +2791,12 @@ const file_rollcall_v1_cluster_proto_rawDesc = "" +
 	"\x11CHANGE_KIND_ITEMS\x10\x02\x12\x15\n" +
 	"\x11CHANGE_KIND_ROLES\x10\x03\x12\x1a\n" +
 	"\x16CHANGE_KIND_HEARTBEATS\x10\x04\x12\x16\n" +
-	"\x12CHANGE_KIND_EVENTS\x10\x052\x9c\b\n" +
+	"\x12CHANGE_KIND_EVENTS\x10\x052\xee\b\n" +
 	"\aCluster\x12J\n" +
 	"\tGetLeader\x12\x1d.rollcall.v1.GetLeaderRequest\x1a\x1e.rollcall.v1.GetLeaderResponse\x12Y\n" +
 	"\x0eDescribeQuorum\x12\".rollcall.v1.DescribeQuorumRequest\x1a#.rollcall.v1.DescribeQuorumResponse\x12J\n" +
 	"\tGetStatus\x12\x1d.rollcall.v1.GetStatusRequest\x1a\x1e.rollcall.v1.GetStatusResponse\x12P\n" +
+	"\vGetRevision\x12\x1f.rollcall.v1.GetRevisionRequest\x1a .rollcall.v1.GetRevisionResponse\x12P\n" +
 	"\vListMembers\x12\x1f.rollcall.v1.ListMembersRequest\x1a .rollcall.v1.ListMembersResponse\x12?\n" +
 	"\tGetMember\x12\x1d.rollcall.v1.GetMemberRequest\x1a\x13.rollcall.v1.Member\x12V\n" +
 	"\rListEndpoints\x12!.rollcall.v1.ListEndpointsRequest\x1a\".rollcall.v1.ListEndpointsResponse\x12M\n" +
@@ -2740,7 +2824,7 @@ func file_rollcall_v1_cluster_proto_rawDescGZIP() []byte {
 }
 
 var file_rollcall_v1_cluster_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_rollcall_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 35)
+var file_rollcall_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 37)
 var file_rollcall_v1_cluster_proto_goTypes = []any{
 	(ReplicaStatus)(0),             // 0: rollcall.v1.ReplicaStatus
 	(ChangeKind)(0),                // 1: rollcall.v1.ChangeKind
@@ -2752,103 +2836,107 @@ var file_rollcall_v1_cluster_proto_goTypes = []any{
 	(*Replica)(nil),                // 7: rollcall.v1.Replica
 	(*GetStatusRequest)(nil),       // 8: rollcall.v1.GetStatusRequest
 	(*GetStatusResponse)(nil),      // 9: rollcall.v1.GetStatusResponse
-	(*MemberCounts)(nil),           // 10: rollcall.v1.MemberCounts
-	(*ListMembersRequest)(nil),     // 11: rollcall.v1.ListMembersRequest
-	(*ListMembersResponse)(nil),    // 12: rollcall.v1.ListMembersResponse
-	(*GetMemberRequest)(nil),       // 13: rollcall.v1.GetMemberRequest
-	(*ListEndpointsRequest)(nil),   // 14: rollcall.v1.ListEndpointsRequest
-	(*ListEndpointsResponse)(nil),  // 15: rollcall.v1.ListEndpointsResponse
-	(*Endpoint)(nil),               // 16: rollcall.v1.Endpoint
-	(*ListEventsRequest)(nil),      // 17: rollcall.v1.ListEventsRequest
-	(*ListEventsResponse)(nil),     // 18: rollcall.v1.ListEventsResponse
-	(*ListItemsRequest)(nil),       // 19: rollcall.v1.ListItemsRequest
-	(*ListItemsResponse)(nil),      // 20: rollcall.v1.ListItemsResponse
-	(*ListRolesRequest)(nil),       // 21: rollcall.v1.ListRolesRequest
-	(*ListRolesResponse)(nil),      // 22: rollcall.v1.ListRolesResponse
-	(*GetRoleRequest)(nil),         // 23: rollcall.v1.GetRoleRequest
-	(*CheckTokenRequest)(nil),      // 24: rollcall.v1.CheckTokenRequest
-	(*CheckTokenResponse)(nil),     // 25: rollcall.v1.CheckTokenResponse
-	(*Filter)(nil),                 // 26: rollcall.v1.Filter
-	(*FetchRequest)(nil),           // 27: rollcall.v1.FetchRequest
-	(*PollRequest)(nil),            // 28: rollcall.v1.PollRequest
-	(*FetchResponse)(nil),          // 29: rollcall.v1.FetchResponse
-	(*BatchRequest)(nil),           // 30: rollcall.v1.BatchRequest
-	(*Call)(nil),                   // 31: rollcall.v1.Call
-	(*BatchResponse)(nil),          // 32: rollcall.v1.BatchResponse
-	(*Reply)(nil),                  // 33: rollcall.v1.Reply
-	(*LeaderHint)(nil),             // 34: rollcall.v1.LeaderHint
-	nil,                            // 35: rollcall.v1.GetStatusResponse.GroupsEntry
-	nil,                            // 36: rollcall.v1.Endpoint.LabelsEntry
-	(*durationpb.Duration)(nil),    // 37: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),  // 38: google.protobuf.Timestamp
-	(*Member)(nil),                 // 39: rollcall.v1.Member
-	(*Event)(nil),                  // 40: rollcall.v1.Event
-	(*Item)(nil),                   // 41: rollcall.v1.Item
-	(*Role)(nil),                   // 42: rollcall.v1.Role
-	(*Change)(nil),                 // 43: rollcall.v1.Change
+	(*GetRevisionRequest)(nil),     // 10: rollcall.v1.GetRevisionRequest
+	(*GetRevisionResponse)(nil),    // 11: rollcall.v1.GetRevisionResponse
+	(*MemberCounts)(nil),           // 12: rollcall.v1.MemberCounts
+	(*ListMembersRequest)(nil),     // 13: rollcall.v1.ListMembersRequest
+	(*ListMembersResponse)(nil),    // 14: rollcall.v1.ListMembersResponse
+	(*GetMemberRequest)(nil),       // 15: rollcall.v1.GetMemberRequest
+	(*ListEndpointsRequest)(nil),   // 16: rollcall.v1.ListEndpointsRequest
+	(*ListEndpointsResponse)(nil),  // 17: rollcall.v1.ListEndpointsResponse
+	(*Endpoint)(nil),               // 18: rollcall.v1.Endpoint
+	(*ListEventsRequest)(nil),      // 19: rollcall.v1.ListEventsRequest
+	(*ListEventsResponse)(nil),     // 20: rollcall.v1.ListEventsResponse
+	(*ListItemsRequest)(nil),       // 21: rollcall.v1.ListItemsRequest
+	(*ListItemsResponse)(nil),      // 22: rollcall.v1.ListItemsResponse
+	(*ListRolesRequest)(nil),       // 23: rollcall.v1.ListRolesRequest
+	(*ListRolesResponse)(nil),      // 24: rollcall.v1.ListRolesResponse
+	(*GetRoleRequest)(nil),         // 25: rollcall.v1.GetRoleRequest
+	(*CheckTokenRequest)(nil),      // 26: rollcall.v1.CheckTokenRequest
+	(*CheckTokenResponse)(nil),     // 27: rollcall.v1.CheckTokenResponse
+	(*Filter)(nil),                 // 28: rollcall.v1.Filter
+	(*FetchRequest)(nil),           // 29: rollcall.v1.FetchRequest
+	(*PollRequest)(nil),            // 30: rollcall.v1.PollRequest
+	(*FetchResponse)(nil),          // 31: rollcall.v1.FetchResponse
+	(*BatchRequest)(nil),           // 32: rollcall.v1.BatchRequest
+	(*Call)(nil),                   // 33: rollcall.v1.Call
+	(*BatchResponse)(nil),          // 34: rollcall.v1.BatchResponse
+	(*Reply)(nil),                  // 35: rollcall.v1.Reply
+	(*LeaderHint)(nil),             // 36: rollcall.v1.LeaderHint
+	nil,                            // 37: rollcall.v1.GetStatusResponse.GroupsEntry
+	nil,                            // 38: rollcall.v1.Endpoint.LabelsEntry
+	(*durationpb.Duration)(nil),    // 39: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),  // 40: google.protobuf.Timestamp
+	(*Member)(nil),                 // 41: rollcall.v1.Member
+	(*Event)(nil),                  // 42: rollcall.v1.Event
+	(*Item)(nil),                   // 43: rollcall.v1.Item
+	(*Role)(nil),                   // 44: rollcall.v1.Role
+	(*Change)(nil),                 // 45: rollcall.v1.Change
 }
 var file_rollcall_v1_cluster_proto_depIdxs = []int32{
-	37, // 0: rollcall.v1.GetLeaderRequest.wait:type_name -> google.protobuf.Duration
+	39, // 0: rollcall.v1.GetLeaderRequest.wait:type_name -> google.protobuf.Duration
 	4,  // 1: rollcall.v1.GetLeaderResponse.nodes:type_name -> rollcall.v1.Node
 	7,  // 2: rollcall.v1.DescribeQuorumResponse.voters:type_name -> rollcall.v1.Replica
 	7,  // 3: rollcall.v1.DescribeQuorumResponse.observers:type_name -> rollcall.v1.Replica
-	37, // 4: rollcall.v1.DescribeQuorumResponse.max_follower_lag_time:type_name -> google.protobuf.Duration
+	39, // 4: rollcall.v1.DescribeQuorumResponse.max_follower_lag_time:type_name -> google.protobuf.Duration
 	0,  // 5: rollcall.v1.Replica.status:type_name -> rollcall.v1.ReplicaStatus
-	38, // 6: rollcall.v1.Replica.last_fetch:type_name -> google.protobuf.Timestamp
-	38, // 7: rollcall.v1.Replica.last_caught_up:type_name -> google.protobuf.Timestamp
-	10, // 8: rollcall.v1.GetStatusResponse.members:type_name -> rollcall.v1.MemberCounts
-	35, // 9: rollcall.v1.GetStatusResponse.groups:type_name -> rollcall.v1.GetStatusResponse.GroupsEntry
-	37, // 10: rollcall.v1.GetStatusResponse.age:type_name -> google.protobuf.Duration
-	39, // 11: rollcall.v1.ListMembersResponse.members:type_name -> rollcall.v1.Member
-	37, // 12: rollcall.v1.ListMembersResponse.age:type_name -> google.protobuf.Duration
-	16, // 13: rollcall.v1.ListEndpointsResponse.endpoints:type_name -> rollcall.v1.Endpoint
-	37, // 14: rollcall.v1.ListEndpointsResponse.age:type_name -> google.protobuf.Duration
-	36, // 15: rollcall.v1.Endpoint.labels:type_name -> rollcall.v1.Endpoint.LabelsEntry
-	37, // 16: rollcall.v1.ListEventsRequest.since:type_name -> google.protobuf.Duration
-	40, // 17: rollcall.v1.ListEventsResponse.events:type_name -> rollcall.v1.Event
-	37, // 18: rollcall.v1.ListEventsResponse.age:type_name -> google.protobuf.Duration
-	41, // 19: rollcall.v1.ListItemsResponse.items:type_name -> rollcall.v1.Item
-	37, // 20: rollcall.v1.ListItemsResponse.age:type_name -> google.protobuf.Duration
-	42, // 21: rollcall.v1.ListRolesResponse.roles:type_name -> rollcall.v1.Role
-	37, // 22: rollcall.v1.ListRolesResponse.age:type_name -> google.protobuf.Duration
+	40, // 6: rollcall.v1.Replica.last_fetch:type_name -> google.protobuf.Timestamp
+	40, // 7: rollcall.v1.Replica.last_caught_up:type_name -> google.protobuf.Timestamp
+	12, // 8: rollcall.v1.GetStatusResponse.members:type_name -> rollcall.v1.MemberCounts
+	37, // 9: rollcall.v1.GetStatusResponse.groups:type_name -> rollcall.v1.GetStatusResponse.GroupsEntry
+	39, // 10: rollcall.v1.GetStatusResponse.age:type_name -> google.protobuf.Duration
+	41, // 11: rollcall.v1.ListMembersResponse.members:type_name -> rollcall.v1.Member
+	39, // 12: rollcall.v1.ListMembersResponse.age:type_name -> google.protobuf.Duration
+	18, // 13: rollcall.v1.ListEndpointsResponse.endpoints:type_name -> rollcall.v1.Endpoint
+	39, // 14: rollcall.v1.ListEndpointsResponse.age:type_name -> google.protobuf.Duration
+	38, // 15: rollcall.v1.Endpoint.labels:type_name -> rollcall.v1.Endpoint.LabelsEntry
+	39, // 16: rollcall.v1.ListEventsRequest.since:type_name -> google.protobuf.Duration
+	42, // 17: rollcall.v1.ListEventsResponse.events:type_name -> rollcall.v1.Event
+	39, // 18: rollcall.v1.ListEventsResponse.age:type_name -> google.protobuf.Duration
+	43, // 19: rollcall.v1.ListItemsResponse.items:type_name -> rollcall.v1.Item
+	39, // 20: rollcall.v1.ListItemsResponse.age:type_name -> google.protobuf.Duration
+	44, // 21: rollcall.v1.ListRolesResponse.roles:type_name -> rollcall.v1.Role
+	39, // 22: rollcall.v1.ListRolesResponse.age:type_name -> google.protobuf.Duration
 	1,  // 23: rollcall.v1.Filter.kinds:type_name -> rollcall.v1.ChangeKind
-	26, // 24: rollcall.v1.FetchRequest.filter:type_name -> rollcall.v1.Filter
-	37, // 25: rollcall.v1.PollRequest.wait:type_name -> google.protobuf.Duration
-	43, // 26: rollcall.v1.FetchResponse.changes:type_name -> rollcall.v1.Change
-	31, // 27: rollcall.v1.BatchRequest.calls:type_name -> rollcall.v1.Call
-	33, // 28: rollcall.v1.BatchResponse.replies:type_name -> rollcall.v1.Reply
-	34, // 29: rollcall.v1.BatchResponse.leader:type_name -> rollcall.v1.LeaderHint
-	10, // 30: rollcall.v1.GetStatusResponse.GroupsEntry.value:type_name -> rollcall.v1.MemberCounts
+	28, // 24: rollcall.v1.FetchRequest.filter:type_name -> rollcall.v1.Filter
+	39, // 25: rollcall.v1.PollRequest.wait:type_name -> google.protobuf.Duration
+	45, // 26: rollcall.v1.FetchResponse.changes:type_name -> rollcall.v1.Change
+	33, // 27: rollcall.v1.BatchRequest.calls:type_name -> rollcall.v1.Call
+	35, // 28: rollcall.v1.BatchResponse.replies:type_name -> rollcall.v1.Reply
+	36, // 29: rollcall.v1.BatchResponse.leader:type_name -> rollcall.v1.LeaderHint
+	12, // 30: rollcall.v1.GetStatusResponse.GroupsEntry.value:type_name -> rollcall.v1.MemberCounts
 	2,  // 31: rollcall.v1.Cluster.GetLeader:input_type -> rollcall.v1.GetLeaderRequest
 	5,  // 32: rollcall.v1.Cluster.DescribeQuorum:input_type -> rollcall.v1.DescribeQuorumRequest
 	8,  // 33: rollcall.v1.Cluster.GetStatus:input_type -> rollcall.v1.GetStatusRequest
-	11, // 34: rollcall.v1.Cluster.ListMembers:input_type -> rollcall.v1.ListMembersRequest
-	13, // 35: rollcall.v1.Cluster.GetMember:input_type -> rollcall.v1.GetMemberRequest
-	14, // 36: rollcall.v1.Cluster.ListEndpoints:input_type -> rollcall.v1.ListEndpointsRequest
-	17, // 37: rollcall.v1.Cluster.ListEvents:input_type -> rollcall.v1.ListEventsRequest
-	19, // 38: rollcall.v1.Cluster.ListItems:input_type -> rollcall.v1.ListItemsRequest
-	21, // 39: rollcall.v1.Cluster.ListRoles:input_type -> rollcall.v1.ListRolesRequest
-	23, // 40: rollcall.v1.Cluster.GetRole:input_type -> rollcall.v1.GetRoleRequest
-	24, // 41: rollcall.v1.Cluster.CheckToken:input_type -> rollcall.v1.CheckTokenRequest
-	27, // 42: rollcall.v1.Cluster.Fetch:input_type -> rollcall.v1.FetchRequest
-	28, // 43: rollcall.v1.Cluster.Poll:input_type -> rollcall.v1.PollRequest
-	30, // 44: rollcall.v1.Cluster.Batch:input_type -> rollcall.v1.BatchRequest
-	3,  // 45: rollcall.v1.Cluster.GetLeader:output_type -> rollcall.v1.GetLeaderResponse
-	6,  // 46: rollcall.v1.Cluster.DescribeQuorum:output_type -> rollcall.v1.DescribeQuorumResponse
-	9,  // 47: rollcall.v1.Cluster.GetStatus:output_type -> rollcall.v1.GetStatusResponse
-	12, // 48: rollcall.v1.Cluster.ListMembers:output_type -> rollcall.v1.ListMembersResponse
-	39, // 49: rollcall.v1.Cluster.GetMember:output_type -> rollcall.v1.Member
-	15, // 50: rollcall.v1.Cluster.ListEndpoints:output_type -> rollcall.v1.ListEndpointsResponse
-	18, // 51: rollcall.v1.Cluster.ListEvents:output_type -> rollcall.v1.ListEventsResponse
-	20, // 52: rollcall.v1.Cluster.ListItems:output_type -> rollcall.v1.ListItemsResponse
-	22, // 53: rollcall.v1.Cluster.ListRoles:output_type -> rollcall.v1.ListRolesResponse
-	42, // 54: rollcall.v1.Cluster.GetRole:output_type -> rollcall.v1.Role
-	25, // 55: rollcall.v1.Cluster.CheckToken:output_type -> rollcall.v1.CheckTokenResponse
-	29, // 56: rollcall.v1.Cluster.Fetch:output_type -> rollcall.v1.FetchResponse
-	29, // 57: rollcall.v1.Cluster.Poll:output_type -> rollcall.v1.FetchResponse
-	32, // 58: rollcall.v1.Cluster.Batch:output_type -> rollcall.v1.BatchResponse
-	45, // [45:59] is the sub-list for method output_type
-	31, // [31:45] is the sub-list for method input_type
+	10, // 34: rollcall.v1.Cluster.GetRevision:input_type -> rollcall.v1.GetRevisionRequest
+	13, // 35: rollcall.v1.Cluster.ListMembers:input_type -> rollcall.v1.ListMembersRequest
+	15, // 36: rollcall.v1.Cluster.GetMember:input_type -> rollcall.v1.GetMemberRequest
+	16, // 37: rollcall.v1.Cluster.ListEndpoints:input_type -> rollcall.v1.ListEndpointsRequest
+	19, // 38: rollcall.v1.Cluster.ListEvents:input_type -> rollcall.v1.ListEventsRequest
+	21, // 39: rollcall.v1.Cluster.ListItems:input_type -> rollcall.v1.ListItemsRequest
+	23, // 40: rollcall.v1.Cluster.ListRoles:input_type -> rollcall.v1.ListRolesRequest
+	25, // 41: rollcall.v1.Cluster.GetRole:input_type -> rollcall.v1.GetRoleRequest
+	26, // 42: rollcall.v1.Cluster.CheckToken:input_type -> rollcall.v1.CheckTokenRequest
+	29, // 43: rollcall.v1.Cluster.Fetch:input_type -> rollcall.v1.FetchRequest
+	30, // 44: rollcall.v1.Cluster.Poll:input_type -> rollcall.v1.PollRequest
+	32, // 45: rollcall.v1.Cluster.Batch:input_type -> rollcall.v1.BatchRequest
+	3,  // 46: rollcall.v1.Cluster.GetLeader:output_type -> rollcall.v1.GetLeaderResponse
+	6,  // 47: rollcall.v1.Cluster.DescribeQuorum:output_type -> rollcall.v1.DescribeQuorumResponse
+	9,  // 48: rollcall.v1.Cluster.GetStatus:output_type -> rollcall.v1.GetStatusResponse
+	11, // 49: rollcall.v1.Cluster.GetRevision:output_type -> rollcall.v1.GetRevisionResponse
+	14, // 50: rollcall.v1.Cluster.ListMembers:output_type -> rollcall.v1.ListMembersResponse
+	41, // 51: rollcall.v1.Cluster.GetMember:output_type -> rollcall.v1.Member
+	17, // 52: rollcall.v1.Cluster.ListEndpoints:output_type -> rollcall.v1.ListEndpointsResponse
+	20, // 53: rollcall.v1.Cluster.ListEvents:output_type -> rollcall.v1.ListEventsResponse
+	22, // 54: rollcall.v1.Cluster.ListItems:output_type -> rollcall.v1.ListItemsResponse
+	24, // 55: rollcall.v1.Cluster.ListRoles:output_type -> rollcall.v1.ListRolesResponse
+	44, // 56: rollcall.v1.Cluster.GetRole:output_type -> rollcall.v1.Role
+	27, // 57: rollcall.v1.Cluster.CheckToken:output_type -> rollcall.v1.CheckTokenResponse
+	31, // 58: rollcall.v1.Cluster.Fetch:output_type -> rollcall.v1.FetchResponse
+	31, // 59: rollcall.v1.Cluster.Poll:output_type -> rollcall.v1.FetchResponse
+	34, // 60: rollcall.v1.Cluster.Batch:output_type -> rollcall.v1.BatchResponse
+	46, // [46:61] is the sub-list for method output_type
+	31, // [31:46] is the sub-list for method input_type
 	31, // [31:31] is the sub-list for extension type_name
 	31, // [31:31] is the sub-list for extension extendee
 	0,  // [0:31] is the sub-list for field type_name
@@ -2866,7 +2954,7 @@ func file_rollcall_v1_cluster_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_rollcall_v1_cluster_proto_rawDesc), len(file_rollcall_v1_cluster_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   35,
+			NumMessages:   37,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

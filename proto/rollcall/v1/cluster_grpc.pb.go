@@ -22,6 +22,7 @@ const (
 	Cluster_GetLeader_FullMethodName      = "/rollcall.v1.Cluster/GetLeader"
 	Cluster_DescribeQuorum_FullMethodName = "/rollcall.v1.Cluster/DescribeQuorum"
 	Cluster_GetStatus_FullMethodName      = "/rollcall.v1.Cluster/GetStatus"
+	Cluster_GetRevision_FullMethodName    = "/rollcall.v1.Cluster/GetRevision"
 	Cluster_ListMembers_FullMethodName    = "/rollcall.v1.Cluster/ListMembers"
 	Cluster_GetMember_FullMethodName      = "/rollcall.v1.Cluster/GetMember"
 	Cluster_ListEndpoints_FullMethodName  = "/rollcall.v1.Cluster/ListEndpoints"
@@ -46,6 +47,8 @@ type ClusterClient interface {
 	GetLeader(ctx context.Context, in *GetLeaderRequest, opts ...grpc.CallOption) (*GetLeaderResponse, error)
 	DescribeQuorum(ctx context.Context, in *DescribeQuorumRequest, opts ...grpc.CallOption) (*DescribeQuorumResponse, error)
 	GetStatus(ctx context.Context, in *GetStatusRequest, opts ...grpc.CallOption) (*GetStatusResponse, error)
+	// Returns the current revision. A view that has reached it shows every write acknowledged before the call.
+	GetRevision(ctx context.Context, in *GetRevisionRequest, opts ...grpc.CallOption) (*GetRevisionResponse, error)
 	ListMembers(ctx context.Context, in *ListMembersRequest, opts ...grpc.CallOption) (*ListMembersResponse, error)
 	GetMember(ctx context.Context, in *GetMemberRequest, opts ...grpc.CallOption) (*Member, error)
 	// Lists the addresses of a group's routable members.
@@ -96,6 +99,16 @@ func (c *clusterClient) GetStatus(ctx context.Context, in *GetStatusRequest, opt
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(GetStatusResponse)
 	err := c.cc.Invoke(ctx, Cluster_GetStatus_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *clusterClient) GetRevision(ctx context.Context, in *GetRevisionRequest, opts ...grpc.CallOption) (*GetRevisionResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetRevisionResponse)
+	err := c.cc.Invoke(ctx, Cluster_GetRevision_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -235,6 +248,8 @@ type ClusterServer interface {
 	GetLeader(context.Context, *GetLeaderRequest) (*GetLeaderResponse, error)
 	DescribeQuorum(context.Context, *DescribeQuorumRequest) (*DescribeQuorumResponse, error)
 	GetStatus(context.Context, *GetStatusRequest) (*GetStatusResponse, error)
+	// Returns the current revision. A view that has reached it shows every write acknowledged before the call.
+	GetRevision(context.Context, *GetRevisionRequest) (*GetRevisionResponse, error)
 	ListMembers(context.Context, *ListMembersRequest) (*ListMembersResponse, error)
 	GetMember(context.Context, *GetMemberRequest) (*Member, error)
 	// Lists the addresses of a group's routable members.
@@ -269,6 +284,9 @@ func (UnimplementedClusterServer) DescribeQuorum(context.Context, *DescribeQuoru
 }
 func (UnimplementedClusterServer) GetStatus(context.Context, *GetStatusRequest) (*GetStatusResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetStatus not implemented")
+}
+func (UnimplementedClusterServer) GetRevision(context.Context, *GetRevisionRequest) (*GetRevisionResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetRevision not implemented")
 }
 func (UnimplementedClusterServer) ListMembers(context.Context, *ListMembersRequest) (*ListMembersResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListMembers not implemented")
@@ -374,6 +392,24 @@ func _Cluster_GetStatus_Handler(srv interface{}, ctx context.Context, dec func(i
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(ClusterServer).GetStatus(ctx, req.(*GetStatusRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Cluster_GetRevision_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetRevisionRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ClusterServer).GetRevision(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Cluster_GetRevision_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ClusterServer).GetRevision(ctx, req.(*GetRevisionRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -576,6 +612,10 @@ var Cluster_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "GetStatus",
 			Handler:    _Cluster_GetStatus_Handler,
+		},
+		{
+			MethodName: "GetRevision",
+			Handler:    _Cluster_GetRevision_Handler,
 		},
 		{
 			MethodName: "ListMembers",

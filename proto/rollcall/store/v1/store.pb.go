@@ -1363,11 +1363,168 @@ func (x *Ledger) GetMessage() string {
 	return ""
 }
 
+// What a cursor or a page token holds, in unpadded URL-safe base64.
+type Cursor struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Hashes of the cluster id and the history id.
+	Cluster  uint32     `protobuf:"fixed32,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	History  uint32     `protobuf:"fixed32,2,opt,name=history,proto3" json:"history,omitempty"`
+	Revision uint64     `protobuf:"varint,3,opt,name=revision,proto3" json:"revision,omitempty"`
+	Filter   *v1.Filter `protobuf:"bytes,4,opt,name=filter,proto3" json:"filter,omitempty"`
+	// While a reset is under way, the revision at which it is complete.
+	Target uint64 `protobuf:"varint,5,opt,name=target,proto3" json:"target,omitempty"`
+	// Set while the state at the revision is being handed out in parts.
+	Pin           *Pin `protobuf:"bytes,6,opt,name=pin,proto3" json:"pin,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Cursor) Reset() {
+	*x = Cursor{}
+	mi := &file_rollcall_store_v1_store_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Cursor) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Cursor) ProtoMessage() {}
+
+func (x *Cursor) ProtoReflect() protoreflect.Message {
+	mi := &file_rollcall_store_v1_store_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Cursor.ProtoReflect.Descriptor instead.
+func (*Cursor) Descriptor() ([]byte, []int) {
+	return file_rollcall_store_v1_store_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *Cursor) GetCluster() uint32 {
+	if x != nil {
+		return x.Cluster
+	}
+	return 0
+}
+
+func (x *Cursor) GetHistory() uint32 {
+	if x != nil {
+		return x.History
+	}
+	return 0
+}
+
+func (x *Cursor) GetRevision() uint64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+func (x *Cursor) GetFilter() *v1.Filter {
+	if x != nil {
+		return x.Filter
+	}
+	return nil
+}
+
+func (x *Cursor) GetTarget() uint64 {
+	if x != nil {
+		return x.Target
+	}
+	return 0
+}
+
+func (x *Cursor) GetPin() *Pin {
+	if x != nil {
+		return x.Pin
+	}
+	return nil
+}
+
+// A place in a state that a node keeps for a while.
+type Pin struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	NodeId        int32                  `protobuf:"varint,1,opt,name=node_id,json=nodeId,proto3" json:"node_id,omitempty"`
+	Section       uint32                 `protobuf:"varint,2,opt,name=section,proto3" json:"section,omitempty"`
+	Key           string                 `protobuf:"bytes,3,opt,name=key,proto3" json:"key,omitempty"`
+	MemberId      string                 `protobuf:"bytes,4,opt,name=member_id,json=memberId,proto3" json:"member_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Pin) Reset() {
+	*x = Pin{}
+	mi := &file_rollcall_store_v1_store_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Pin) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Pin) ProtoMessage() {}
+
+func (x *Pin) ProtoReflect() protoreflect.Message {
+	mi := &file_rollcall_store_v1_store_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Pin.ProtoReflect.Descriptor instead.
+func (*Pin) Descriptor() ([]byte, []int) {
+	return file_rollcall_store_v1_store_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *Pin) GetNodeId() int32 {
+	if x != nil {
+		return x.NodeId
+	}
+	return 0
+}
+
+func (x *Pin) GetSection() uint32 {
+	if x != nil {
+		return x.Section
+	}
+	return 0
+}
+
+func (x *Pin) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *Pin) GetMemberId() string {
+	if x != nil {
+		return x.MemberId
+	}
+	return ""
+}
+
 var File_rollcall_store_v1_store_proto protoreflect.FileDescriptor
 
 const file_rollcall_store_v1_store_proto_rawDesc = "" +
 	"\n" +
-	"\x1drollcall/store/v1/store.proto\x12\x11rollcall.store.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17rollcall/v1/admin.proto\x1a\x19rollcall/v1/members.proto\x1a\x18rollcall/v1/record.proto\"\xcd\v\n" +
+	"\x1drollcall/store/v1/store.proto\x12\x11rollcall.store.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17rollcall/v1/admin.proto\x1a\x19rollcall/v1/cluster.proto\x1a\x19rollcall/v1/members.proto\x1a\x18rollcall/v1/record.proto\"\xcd\v\n" +
 	"\aCommand\x12\x12\n" +
 	"\x04time\x18\x01 \x01(\x03R\x04time\x12\x16\n" +
 	"\x06secret\x18\x02 \x01(\fR\x06secret\x12\x14\n" +
@@ -1468,7 +1625,19 @@ const file_rollcall_store_v1_store_proto_rawDesc = "" +
 	"\brestored\x18\b \x01(\bR\brestored\x12\x14\n" +
 	"\x05error\x18\t \x01(\tR\x05error\x12\x18\n" +
 	"\amessage\x18\n" +
-	" \x01(\tR\amessage*\xd9\x01\n" +
+	" \x01(\tR\amessage\"\xc7\x01\n" +
+	"\x06Cursor\x12\x18\n" +
+	"\acluster\x18\x01 \x01(\aR\acluster\x12\x18\n" +
+	"\ahistory\x18\x02 \x01(\aR\ahistory\x12\x1a\n" +
+	"\brevision\x18\x03 \x01(\x04R\brevision\x12+\n" +
+	"\x06filter\x18\x04 \x01(\v2\x13.rollcall.v1.FilterR\x06filter\x12\x16\n" +
+	"\x06target\x18\x05 \x01(\x04R\x06target\x12(\n" +
+	"\x03pin\x18\x06 \x01(\v2\x16.rollcall.store.v1.PinR\x03pin\"g\n" +
+	"\x03Pin\x12\x17\n" +
+	"\anode_id\x18\x01 \x01(\x05R\x06nodeId\x12\x18\n" +
+	"\asection\x18\x02 \x01(\rR\asection\x12\x10\n" +
+	"\x03key\x18\x03 \x01(\tR\x03key\x12\x1b\n" +
+	"\tmember_id\x18\x04 \x01(\tR\bmemberId*\xd9\x01\n" +
 	"\vVerdictKind\x12\x1c\n" +
 	"\x18VERDICT_KIND_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14VERDICT_KIND_SUSPECT\x10\x01\x12\x16\n" +
@@ -1492,7 +1661,7 @@ func file_rollcall_store_v1_store_proto_rawDescGZIP() []byte {
 }
 
 var file_rollcall_store_v1_store_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_rollcall_store_v1_store_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_rollcall_store_v1_store_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_rollcall_store_v1_store_proto_goTypes = []any{
 	(VerdictKind)(0),                    // 0: rollcall.store.v1.VerdictKind
 	(*Command)(nil),                     // 1: rollcall.store.v1.Command
@@ -1509,67 +1678,72 @@ var file_rollcall_store_v1_store_proto_goTypes = []any{
 	(*SnapshotHeader)(nil),              // 12: rollcall.store.v1.SnapshotHeader
 	(*Ledgers)(nil),                     // 13: rollcall.store.v1.Ledgers
 	(*Ledger)(nil),                      // 14: rollcall.store.v1.Ledger
-	nil,                                 // 15: rollcall.store.v1.Command.PositionsEntry
-	nil,                                 // 16: rollcall.store.v1.Verdict.PositionsEntry
-	nil,                                 // 17: rollcall.store.v1.Judgement.PositionsEntry
-	(*v1.AnnounceRequest)(nil),          // 18: rollcall.v1.AnnounceRequest
-	(*v1.CampaignRequest)(nil),          // 19: rollcall.v1.CampaignRequest
-	(*v1.ResignRequest)(nil),            // 20: rollcall.v1.ResignRequest
-	(*v1.SetRoleDataRequest)(nil),       // 21: rollcall.v1.SetRoleDataRequest
-	(*v1.SetReadyRequest)(nil),          // 22: rollcall.v1.SetReadyRequest
-	(*v1.DrainRequest)(nil),             // 23: rollcall.v1.DrainRequest
-	(*v1.LeaveRequest)(nil),             // 24: rollcall.v1.LeaveRequest
-	(*v1.DrainMemberRequest)(nil),       // 25: rollcall.v1.DrainMemberRequest
-	(*v1.EvictMemberRequest)(nil),       // 26: rollcall.v1.EvictMemberRequest
-	(*v1.HandoverRoleRequest)(nil),      // 27: rollcall.v1.HandoverRoleRequest
-	(*v1.OverwriteRoleDataRequest)(nil), // 28: rollcall.v1.OverwriteRoleDataRequest
-	(*v1.RemoveRoleRequest)(nil),        // 29: rollcall.v1.RemoveRoleRequest
-	(*v1.HeartbeatDigest)(nil),          // 30: rollcall.v1.HeartbeatDigest
-	(*v1.Event)(nil),                    // 31: rollcall.v1.Event
-	(*v1.RegisterRequest)(nil),          // 32: rollcall.v1.RegisterRequest
-	(*timestamppb.Timestamp)(nil),       // 33: google.protobuf.Timestamp
-	(*v1.Change)(nil),                   // 34: rollcall.v1.Change
+	(*Cursor)(nil),                      // 15: rollcall.store.v1.Cursor
+	(*Pin)(nil),                         // 16: rollcall.store.v1.Pin
+	nil,                                 // 17: rollcall.store.v1.Command.PositionsEntry
+	nil,                                 // 18: rollcall.store.v1.Verdict.PositionsEntry
+	nil,                                 // 19: rollcall.store.v1.Judgement.PositionsEntry
+	(*v1.AnnounceRequest)(nil),          // 20: rollcall.v1.AnnounceRequest
+	(*v1.CampaignRequest)(nil),          // 21: rollcall.v1.CampaignRequest
+	(*v1.ResignRequest)(nil),            // 22: rollcall.v1.ResignRequest
+	(*v1.SetRoleDataRequest)(nil),       // 23: rollcall.v1.SetRoleDataRequest
+	(*v1.SetReadyRequest)(nil),          // 24: rollcall.v1.SetReadyRequest
+	(*v1.DrainRequest)(nil),             // 25: rollcall.v1.DrainRequest
+	(*v1.LeaveRequest)(nil),             // 26: rollcall.v1.LeaveRequest
+	(*v1.DrainMemberRequest)(nil),       // 27: rollcall.v1.DrainMemberRequest
+	(*v1.EvictMemberRequest)(nil),       // 28: rollcall.v1.EvictMemberRequest
+	(*v1.HandoverRoleRequest)(nil),      // 29: rollcall.v1.HandoverRoleRequest
+	(*v1.OverwriteRoleDataRequest)(nil), // 30: rollcall.v1.OverwriteRoleDataRequest
+	(*v1.RemoveRoleRequest)(nil),        // 31: rollcall.v1.RemoveRoleRequest
+	(*v1.HeartbeatDigest)(nil),          // 32: rollcall.v1.HeartbeatDigest
+	(*v1.Event)(nil),                    // 33: rollcall.v1.Event
+	(*v1.RegisterRequest)(nil),          // 34: rollcall.v1.RegisterRequest
+	(*timestamppb.Timestamp)(nil),       // 35: google.protobuf.Timestamp
+	(*v1.Change)(nil),                   // 36: rollcall.v1.Change
+	(*v1.Filter)(nil),                   // 37: rollcall.v1.Filter
 }
 var file_rollcall_store_v1_store_proto_depIdxs = []int32{
 	2,  // 0: rollcall.store.v1.Command.capacity:type_name -> rollcall.store.v1.Capacity
-	15, // 1: rollcall.store.v1.Command.positions:type_name -> rollcall.store.v1.Command.PositionsEntry
+	17, // 1: rollcall.store.v1.Command.positions:type_name -> rollcall.store.v1.Command.PositionsEntry
 	3,  // 2: rollcall.store.v1.Command.register:type_name -> rollcall.store.v1.Registration
-	18, // 3: rollcall.store.v1.Command.announce:type_name -> rollcall.v1.AnnounceRequest
-	19, // 4: rollcall.store.v1.Command.campaign:type_name -> rollcall.v1.CampaignRequest
-	20, // 5: rollcall.store.v1.Command.resign:type_name -> rollcall.v1.ResignRequest
-	21, // 6: rollcall.store.v1.Command.set_role_data:type_name -> rollcall.v1.SetRoleDataRequest
-	22, // 7: rollcall.store.v1.Command.set_ready:type_name -> rollcall.v1.SetReadyRequest
-	23, // 8: rollcall.store.v1.Command.drain:type_name -> rollcall.v1.DrainRequest
-	24, // 9: rollcall.store.v1.Command.leave:type_name -> rollcall.v1.LeaveRequest
-	25, // 10: rollcall.store.v1.Command.drain_member:type_name -> rollcall.v1.DrainMemberRequest
-	26, // 11: rollcall.store.v1.Command.evict:type_name -> rollcall.v1.EvictMemberRequest
-	27, // 12: rollcall.store.v1.Command.handover:type_name -> rollcall.v1.HandoverRoleRequest
+	20, // 3: rollcall.store.v1.Command.announce:type_name -> rollcall.v1.AnnounceRequest
+	21, // 4: rollcall.store.v1.Command.campaign:type_name -> rollcall.v1.CampaignRequest
+	22, // 5: rollcall.store.v1.Command.resign:type_name -> rollcall.v1.ResignRequest
+	23, // 6: rollcall.store.v1.Command.set_role_data:type_name -> rollcall.v1.SetRoleDataRequest
+	24, // 7: rollcall.store.v1.Command.set_ready:type_name -> rollcall.v1.SetReadyRequest
+	25, // 8: rollcall.store.v1.Command.drain:type_name -> rollcall.v1.DrainRequest
+	26, // 9: rollcall.store.v1.Command.leave:type_name -> rollcall.v1.LeaveRequest
+	27, // 10: rollcall.store.v1.Command.drain_member:type_name -> rollcall.v1.DrainMemberRequest
+	28, // 11: rollcall.store.v1.Command.evict:type_name -> rollcall.v1.EvictMemberRequest
+	29, // 12: rollcall.store.v1.Command.handover:type_name -> rollcall.v1.HandoverRoleRequest
 	4,  // 13: rollcall.store.v1.Command.rebalance:type_name -> rollcall.store.v1.Rebalance
-	28, // 14: rollcall.store.v1.Command.overwrite_role_data:type_name -> rollcall.v1.OverwriteRoleDataRequest
-	29, // 15: rollcall.store.v1.Command.remove_role:type_name -> rollcall.v1.RemoveRoleRequest
+	30, // 14: rollcall.store.v1.Command.overwrite_role_data:type_name -> rollcall.v1.OverwriteRoleDataRequest
+	31, // 15: rollcall.store.v1.Command.remove_role:type_name -> rollcall.v1.RemoveRoleRequest
 	5,  // 16: rollcall.store.v1.Command.verdicts:type_name -> rollcall.store.v1.Verdicts
-	30, // 17: rollcall.store.v1.Command.digest:type_name -> rollcall.v1.HeartbeatDigest
+	32, // 17: rollcall.store.v1.Command.digest:type_name -> rollcall.v1.HeartbeatDigest
 	7,  // 18: rollcall.store.v1.Command.judgements:type_name -> rollcall.store.v1.Judgements
-	31, // 19: rollcall.store.v1.Command.note:type_name -> rollcall.v1.Event
+	33, // 19: rollcall.store.v1.Command.note:type_name -> rollcall.v1.Event
 	9,  // 20: rollcall.store.v1.Command.roster:type_name -> rollcall.store.v1.Roster
 	10, // 21: rollcall.store.v1.Command.end_hold:type_name -> rollcall.store.v1.EndHold
-	32, // 22: rollcall.store.v1.Registration.request:type_name -> rollcall.v1.RegisterRequest
-	27, // 23: rollcall.store.v1.Rebalance.moves:type_name -> rollcall.v1.HandoverRoleRequest
+	34, // 22: rollcall.store.v1.Registration.request:type_name -> rollcall.v1.RegisterRequest
+	29, // 23: rollcall.store.v1.Rebalance.moves:type_name -> rollcall.v1.HandoverRoleRequest
 	6,  // 24: rollcall.store.v1.Verdicts.verdicts:type_name -> rollcall.store.v1.Verdict
 	0,  // 25: rollcall.store.v1.Verdict.kind:type_name -> rollcall.store.v1.VerdictKind
-	33, // 26: rollcall.store.v1.Verdict.last_heard:type_name -> google.protobuf.Timestamp
-	16, // 27: rollcall.store.v1.Verdict.positions:type_name -> rollcall.store.v1.Verdict.PositionsEntry
+	35, // 26: rollcall.store.v1.Verdict.last_heard:type_name -> google.protobuf.Timestamp
+	18, // 27: rollcall.store.v1.Verdict.positions:type_name -> rollcall.store.v1.Verdict.PositionsEntry
 	8,  // 28: rollcall.store.v1.Judgements.judgements:type_name -> rollcall.store.v1.Judgement
-	17, // 29: rollcall.store.v1.Judgement.positions:type_name -> rollcall.store.v1.Judgement.PositionsEntry
+	19, // 29: rollcall.store.v1.Judgement.positions:type_name -> rollcall.store.v1.Judgement.PositionsEntry
 	12, // 30: rollcall.store.v1.SnapshotRecord.header:type_name -> rollcall.store.v1.SnapshotHeader
-	34, // 31: rollcall.store.v1.SnapshotRecord.state:type_name -> rollcall.v1.Change
+	36, // 31: rollcall.store.v1.SnapshotRecord.state:type_name -> rollcall.v1.Change
 	13, // 32: rollcall.store.v1.SnapshotRecord.ledgers:type_name -> rollcall.store.v1.Ledgers
 	14, // 33: rollcall.store.v1.Ledgers.ledgers:type_name -> rollcall.store.v1.Ledger
-	34, // [34:34] is the sub-list for method output_type
-	34, // [34:34] is the sub-list for method input_type
-	34, // [34:34] is the sub-list for extension type_name
-	34, // [34:34] is the sub-list for extension extendee
-	0,  // [0:34] is the sub-list for field type_name
+	37, // 34: rollcall.store.v1.Cursor.filter:type_name -> rollcall.v1.Filter
+	16, // 35: rollcall.store.v1.Cursor.pin:type_name -> rollcall.store.v1.Pin
+	36, // [36:36] is the sub-list for method output_type
+	36, // [36:36] is the sub-list for method input_type
+	36, // [36:36] is the sub-list for extension type_name
+	36, // [36:36] is the sub-list for extension extendee
+	0,  // [0:36] is the sub-list for field type_name
 }
 
 func init() { file_rollcall_store_v1_store_proto_init() }
@@ -1611,7 +1785,7 @@ func file_rollcall_store_v1_store_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_rollcall_store_v1_store_proto_rawDesc), len(file_rollcall_store_v1_store_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   17,
+			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

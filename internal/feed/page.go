@@ -1,0 +1,130 @@
+package feed
+
+import (
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/rollcall/rollcall/membership"
+	storepb "github.com/rollcall/rollcall/proto/rollcall/store/v1"
+	pb "github.com/rollcall/rollcall/proto/rollcall/v1"
+)
+
+const (
+	// pageBytes is the size at which a page takes no further change.
+	pageBytes = 256 << 10
+	// Resets that begin within shareTime share one state, and catch up from the ring.
+	shareTime = time.Second
+)
+
+// A Page is what a reader gets next.
+type Page struct {
+	// Cursor is the place after the page.
+	Cursor      Cursor
+	Reset, More bool
+	chunk       *pb.Change
+	encoded     []byte
+	completes   bool
+}
+
+// Empty reports whether the page is only a bookmark.
+func (p Page) Empty() bool { return p.chunk == nil && len(p.encoded) == 0 && !p.completes }
+
+// Wire returns the page as a message that is fit only for sending: its changes are already encoded.
+func (p Page) Wire() *pb.FetchResponse {
+	response := p.header()
+	response.ProtoReflect().SetUnknown(p.encoded)
+	return response
+}
+
+// Decoded returns the page as an ordinary message.
+func (p Page) Decoded() (*pb.FetchResponse, error) {
+	response := p.header()
+	return response, proto.UnmarshalOptions{Merge: true}.Unmarshal(p.encoded, response)
+}
+
+func (p Page) header() *pb.FetchResponse {
+	response := &pb.FetchResponse{Cursor: p.Cursor.String(), Revision: p.Cursor.Revision, Reset_: p.Reset, More: p.More, Partial: p.Cursor.partial()}
+	if p.chunk != nil {
+		response.Changes = []*pb.Change{p.chunk}
+	}
+	return response
+}
+
+func (c Cursor) partial() bool { return c.Pin != nil || c.Target > c.Revision }
+
+// Needs returns the revision that a node must have reached to serve the cursor.
+func (c Cursor) Needs(history History) uint64 {
+	if c.History != history {
+		return 0
+	}
+	return max(c.Revision, c.Target)
+}
+
+// Holds reports whether this node can go on with the reset that the cursor is in the middle of.
+func (f *Feed) Holds(c Cursor, now time.Time) bool { return f.pinned(&f.resets, c.Revision, now) != nil }
+
+// Next returns the page after a cursor, without waiting. The feed must have reached what the cursor Needs.
+func (f *Feed) Next(c Cursor, history History, now time.Time) Page {
+	if c.History != history {
+		return f.reset(c.Filter, history, now)
+	}
+	if c.Pin != nil {
+		if state := f.pinned(&f.resets, c.Revision, now); state != nil {
+			return f.chunk(state, c, now)
+		}
+		return f.reset(c.Filter, history, now)
+	}
+	entries, head, kept := f.ring.after(c.Revision)
+	if !kept {
+		return f.reset(c.Filter, history, now)
+	}
+	page, wanted := Page{Cursor: c}, interestOf(c.Filter)
+	page.Cursor.Revision = max(c.Revision, head)
+	for i := range entries {
+		e := &entries[i]
+		if e.concerns(wanted) {
+			page.encoded = e.appendTo(page.encoded, c.Filter)
+		}
+		if len(page.encoded) >= pageBytes && i < len(entries)-1 {
+			page.Cursor.Revision, page.More = e.revision, true
+			break
+		}
+	}
+	if !page.Cursor.partial() {
+		page.Cursor.Target, page.completes = 0, c.partial()
+	}
+	return page
+}
+
+// Changed returns a channel that is closed when Next may have something after the cursor.
+func (f *Feed) Changed(c Cursor) <-chan struct{} { return f.ring.next(c.Revision, interestOf(c.Filter)) }
+
+func (f *Feed) reset(filter membership.Filter, history History, now time.Time) Page {
+	target := f.Revision()
+	state := f.resets.newest(now.Add(-shareTime))
+	if state != nil {
+		if _, _, kept := f.ring.after(state.Revision()); !kept {
+			state = nil
+		}
+	}
+	if state == nil {
+		state = f.Freeze()
+	}
+	page := f.chunk(state, Cursor{History: history, Revision: state.Revision(), Filter: filter, Target: target}, now)
+	page.Reset = true
+	return page
+}
+
+func (f *Feed) chunk(state *membership.State, c Cursor, now time.Time) Page {
+	chunk, next := state.Chunk(c.Filter, membership.Place{Section: c.Pin.GetSection(), Key: c.Pin.GetKey(), MemberID: c.Pin.GetMemberId()})
+	if c.Pin = nil; !next.Done() {
+		c.Pin = &storepb.Pin{NodeId: f.nodeID, Section: next.Section, Key: next.Key, MemberId: next.MemberID}
+		f.resets.keep(state, now)
+		f.ring.stretch(now)
+	}
+	if !c.partial() {
+		c.Target = 0
+	}
+	return Page{Cursor: c, chunk: chunk, More: c.partial() || c.Revision < f.Revision()}
+}
