@@ -98,7 +98,7 @@ func ParseServers(list string) ([]Node, error) {
 			return nil, err
 		}
 		if indexOfAddress(nodes, address) < 0 {
-			nodes = append(nodes, Node{ID: firstServerID - int32(len(nodes)), Address: address}) //nolint:gosec // No list is that long.
+			nodes = append(nodes, Node{ID: firstServerID - int32(len(nodes)), Address: address})
 		}
 	}
 	return nodes, nil

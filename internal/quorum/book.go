@@ -1,0 +1,102 @@
+package quorum
+
+import (
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/rollcall/rollcall/bootstrap"
+	"github.com/rollcall/rollcall/raftnode"
+	"github.com/rollcall/rollcall/voters"
+)
+
+// maxHints bounds the addresses that wait to be greeted.
+const maxHints = 32
+
+// book decides what goes into the Raft server's address book. An address that this node has probed
+// stands until the roster stores a newer one, so an old roster never hides a voter that has moved.
+type book struct {
+	mu     sync.Mutex
+	node   *raftnode.Node
+	self   voters.Peer
+	probed map[voters.ID]bool
+	stored map[voters.ID]string
+	// hints are addresses that others have named, and nobody here has tried.
+	hints map[string]bool
+}
+
+func newBook() *book {
+	return &book{probed: map[voters.ID]bool{}, stored: map[voters.ID]string{}, hints: map[string]bool{}}
+}
+
+func (b *book) attach(node *raftnode.Node, self voters.Peer, remembered []voters.Peer) {
+	b.node, b.self = node, self
+	b.fill(remembered)
+}
+
+func (b *book) address(id voters.ID) string {
+	if id == b.self.ID {
+		return b.self.Address
+	}
+	return b.node.Address(raftnode.ID(id))
+}
+
+// peers returns the servers with their addresses, in order of node id.
+func (b *book) peers(ids []raftnode.ID) []voters.Peer {
+	var peers []voters.Peer
+	for _, id := range slices.SortedFunc(slices.Values(serverIDs(ids)), voters.ID.Compare) {
+		peers = append(peers, voters.Peer{ID: id, Address: b.address(id)})
+	}
+	return peers
+}
+
+// fill takes addresses that may be old, for servers that have none.
+func (b *book) fill(peers []voters.Peer) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, p := range peers {
+		if p.Address != "" && b.address(p.ID) == "" {
+			b.node.SetAddress(raftnode.ID(p.ID), p.Address)
+		}
+	}
+}
+
+// confirm takes an address at which the server has just answered.
+func (b *book) confirm(p voters.Peer) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.probed[p.ID] = true
+	b.node.SetAddress(raftnode.ID(p.ID), p.Address)
+}
+
+// follow takes the addresses of a current roster.
+func (b *book) follow(peers []voters.Peer) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	stored := make(map[voters.ID]string, len(peers))
+	for _, p := range peers {
+		before, seen := b.stored[p.ID]
+		if before != p.Address && (seen || !b.probed[p.ID]) {
+			b.node.SetAddress(raftnode.ID(p.ID), p.Address)
+		}
+		stored[p.ID] = p.Address
+	}
+	b.stored = stored
+}
+
+func (b *book) hint(text string) {
+	address, err := bootstrap.ParseAdvertised(text)
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if err == nil && len(b.hints) < maxHints {
+		b.hints[address] = true
+	}
+}
+
+func (b *book) takeHints() []string {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	hints := slices.Sorted(maps.Keys(b.hints))
+	clear(b.hints)
+	return hints
+}

@@ -1,0 +1,99 @@
+package quorum
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/rollcall/rollcall/bootstrap"
+	"github.com/rollcall/rollcall/client"
+	"github.com/rollcall/rollcall/internal/version"
+	peerv1 "github.com/rollcall/rollcall/proto/rollcall/peer/v1"
+	pb "github.com/rollcall/rollcall/proto/rollcall/v1"
+)
+
+const (
+	checkInEvery = 500 * time.Millisecond
+	// inTouchFor is how long a check-in counts, for the node that made it and for the leader.
+	inTouchFor = 3 * checkInEvery
+)
+
+func (m *Manager) newUpstream() (*client.Client, error) {
+	addresses := convert(m.seekTargets(), func(n bootstrap.Node) string { return n.Address })
+	if len(addresses) == 0 {
+		addresses = []string{m.self.Address}
+	}
+	upstream, err := client.New(strings.Join(addresses, ","),
+		client.WithClusterID(m.cfg.Dir.Identity().ClusterID), client.WithVotersOnly(), client.WithDialOptions(m.cfg.DialOptions...),
+		client.WithRequestTimeout(m.cfg.RequestTimeout), client.WithRetryBackoff(m.cfg.RetryBackoff))
+	if err != nil {
+		return nil, fmt.Errorf("preparing to reach the voters: %w", err)
+	}
+	return upstream, nil
+}
+
+// checkIn reports to the leader at intervals, and at once to a new one.
+func (m *Manager) checkIn(ctx context.Context) error {
+	var retry time.Duration
+	for ctx.Err() == nil {
+		response, err := m.sendCheckIn(ctx)
+		wait := checkInEvery
+		switch {
+		case err != nil:
+			m.log.Debug("check-in failed", "err", err)
+			retry = m.backoff(retry, checkInEvery)
+			wait = retry
+		case response.Refusal != "":
+			return errors.New(response.Refusal)
+		default:
+			retry = 0
+			m.learn(func(k *known) {
+				k.report, k.reportedAt = response, time.Now()
+				k.noteLeader(response.Leader)
+			})
+			m.views.once(m.log, "the leader reports a problem with this node", response.Problem)
+		}
+		pause(ctx, wait, m.views.newLeader)
+	}
+	return nil
+}
+
+func (m *Manager) sendCheckIn(ctx context.Context) (*peerv1.CheckInResponse, error) {
+	ctx, cancel := context.WithTimeout(ctx, m.cfg.RequestTimeout)
+	defer cancel()
+	request := &peerv1.CheckInRequest{From: m.identity(), Version: version.String(), Revision: m.cfg.Revision(), WantsVote: m.wantsVote()}
+	switch view := m.View(); {
+	case m.node.Status().IsLeader:
+		return service{m: m}.CheckIn(ctx, request)
+	case view.Leader != nil:
+		m.Upstream().Learn(&pb.Node{Id: view.Leader.LeaderId, Address: view.Leader.Address, Voter: true})
+	}
+	return peerv1.NewQuorumClient(m.Upstream().Conn()).CheckIn(ctx, request)
+}
+
+// watchLeader keeps a request open through which an observer learns of the next leader.
+func (m *Manager) watchLeader(ctx context.Context) error {
+	var term uint64
+	for ctx.Err() == nil {
+		changed := m.Changed()
+		if view := m.View(); !view.Observer || view.Leader == nil {
+			select {
+			case <-changed:
+			case <-ctx.Done():
+			}
+			continue
+		}
+		next, err := m.Upstream().AwaitLeader(ctx, term)
+		if err != nil {
+			pause(ctx, checkInEvery, nil)
+			continue
+		}
+		term = next.Term
+		m.learn(func(k *known) {
+			k.noteLeader(&pb.LeaderHint{LeaderId: next.LeaderId, Term: next.Term, Address: next.Address})
+		})
+	}
+	return nil
+}
