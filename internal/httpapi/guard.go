@@ -48,6 +48,7 @@ func (g *guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		writeError(w, err)
 		return
 	}
+	r.URL.RawQuery = withoutBlanks(r.URL.RawQuery)
 	md := metadata.MD{}
 	for _, name := range passedHeaders {
 		md.Set(name, r.Header.Values(name)...)

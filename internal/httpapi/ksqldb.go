@@ -83,20 +83,13 @@ func acknowledge(w http.ResponseWriter, err error) error {
 	return err
 }
 
-// beat renews a host's membership, or begins it. The epoch comes from this node's own copy of
-// the record; if that is behind, registering again finds the right one.
+// beat renews a host's membership, or begins it. It first tries the epoch in this node's own copy
+// of the record, which costs no round of the quorum.
 func (k ksqlDB) beat(ctx context.Context, id string, clockMs int64, positions map[string]int64) error {
-	request := &pb.HeartbeatRequest{Id: id, Incarnation: ksqlIncarnation, Positions: positions}
-	if m, err := k.cluster.GetMember(ctx, &pb.GetMemberRequest{Id: id, Stale: true}); err == nil && membership.Live(m) {
-		request.Epoch = m.Epoch
-		if overtaken(positions, m.Positions) {
-			request.Positions = nil
-		}
-		_, err := k.members.Heartbeat(ctx, request)
-		// For a member with its own incarnation, registering gives the refusal that names the holder.
-		if !errors.Is(err, fault.StaleEpoch) && !errors.Is(err, fault.WrongIncarnation) {
-			return err
-		}
+	err := k.renew(ctx, &pb.GetMemberRequest{Id: id, Stale: true}, positions)
+	// For a member with its own incarnation, registering gives the refusal that names the holder.
+	if !errors.Is(err, fault.NotFound) && !errors.Is(err, fault.StaleEpoch) && !errors.Is(err, fault.WrongIncarnation) {
+		return err
 	}
 	registration := &pb.RegisterRequest{
 		Id: id, Incarnation: ksqlIncarnation, Address: id, Group: ksqlGroup, HeartbeatInterval: durationpb.New(k.interval),
@@ -104,12 +97,26 @@ func (k ksqlDB) beat(ctx context.Context, id string, clockMs int64, positions ma
 	if clockMs != 0 {
 		registration.Labels = map[string]string{clockLabel: time.UnixMilli(clockMs).UTC().Format(time.RFC3339Nano)}
 	}
-	registered, err := k.members.Register(ctx, registration)
-	if err != nil || positions == nil {
+	_, err = k.members.Register(ctx, registration)
+	// A conflict means that an earlier beat, with another clock reading, has registered the host.
+	if errors.Is(err, fault.Conflict) || err == nil && positions != nil {
+		return k.renew(ctx, &pb.GetMemberRequest{Id: id}, positions)
+	}
+	return err
+}
+
+func (k ksqlDB) renew(ctx context.Context, lookup *pb.GetMemberRequest, positions map[string]int64) error {
+	m, err := k.cluster.GetMember(ctx, lookup)
+	if err != nil {
 		return err
 	}
-	request.Epoch, request.Positions = registered.Epoch, positions
-	_, err = k.members.Heartbeat(ctx, request)
+	if !membership.Live(m) {
+		return fault.StaleEpoch.Errorf("host %q is %s; its next beat registers it again", m.Id, membership.StateName(m.State))
+	}
+	if overtaken(positions, m.Positions) {
+		positions = nil
+	}
+	_, err = k.members.Heartbeat(ctx, &pb.HeartbeatRequest{Id: m.Id, Epoch: m.Epoch, Incarnation: ksqlIncarnation, Positions: positions})
 	return err
 }
 

@@ -3,6 +3,8 @@ package httpapi
 import (
 	"net/http"
 	"net/url"
+	"slices"
+	"strings"
 
 	"github.com/grpc-ecosystem/grpc-gateway/v2/runtime"
 	"github.com/grpc-ecosystem/grpc-gateway/v2/utilities"
@@ -10,6 +12,17 @@ import (
 
 	"github.com/rollcall/rollcall/internal/fault"
 )
+
+// withoutBlanks drops the parameters that were left blank, as in "stale=", so that they count as unset.
+func withoutBlanks(query string) string {
+	if query == "" {
+		return ""
+	}
+	return strings.Join(slices.DeleteFunc(strings.Split(query, "&"), func(parameter string) bool {
+		_, value, assigned := strings.Cut(parameter, "=")
+		return assigned && value == ""
+	}), "&")
+}
 
 // checkQuery returns the request's query, unless it has a parameter that is no field of m. A
 // mistyped filter must not pass for no filter.
