@@ -10,8 +10,8 @@ import (
 	"time"
 )
 
-// orderWait bounds the sending of an order. Only a guardian that is frozen makes one wait.
-const orderWait = time.Second
+// orderWait bounds the sending of an order. Only a guardian that is stuck makes one wait.
+const orderWait = 10 * time.Second
 
 // A Guardian is the owner's handle on a guardian process. It is safe for concurrent use, but runs
 // one command at a time.
@@ -83,24 +83,27 @@ func (g *Guardian) Extend(deadline time.Time) { g.send(order{Deadline: onClock(d
 // Signal passes a signal to the command alone.
 func (g *Guardian) Signal(sig syscall.Signal) { g.send(order{Signal: sig}) }
 
+// SignalAll passes a signal to the command's group.
+func (g *Guardian) SignalAll(sig syscall.Signal) { g.send(order{SignalAll: sig}) }
+
 // Stop sends the signal to the command's group, and SIGKILL after the grace or at the deadline.
 func (g *Guardian) Stop(sig syscall.Signal) { g.send(order{Stop: sig}) }
-
-// Kill ends a guardian that does not answer, and with it the command's group.
-func (g *Guardian) Kill() { _ = g.process.Process.Kill() }
 
 func (g *Guardian) send(o order) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	_ = g.orders.SetWriteDeadline(time.Now().Add(orderWait)) // A failure shows in the write.
+	// A guardian that was frozen is woken, and one that takes no orders is ended. Any other
+	// failure here means that it is gone, which shows as the end of its reports.
+	_ = g.process.Process.Signal(syscall.SIGCONT)
+	_ = g.orders.SetWriteDeadline(time.Now().Add(orderWait))
 	if json.NewEncoder(g.orders).Encode(o) != nil {
-		g.Kill()
+		_ = g.process.Process.Kill()
 	}
 }
 
 // Close ends the guardian. The result of the last command must have been received.
 func (g *Guardian) Close() {
-	g.Kill()
+	_ = g.process.Process.Kill()
 	_ = g.process.Wait() // It reports the kill.
 	g.orders.Close()
 	g.pipe.Close()

@@ -29,8 +29,9 @@ type order struct {
 	Start    *Command      `json:",omitempty"`
 	// Signal goes to the command alone, which may have its own way to tell its children.
 	Signal syscall.Signal `json:",omitempty"`
-	// Stop goes to the whole group, and begins the grace.
-	Stop syscall.Signal `json:",omitempty"`
+	// SignalAll goes to the whole group. So does Stop, which also begins the grace.
+	SignalAll syscall.Signal `json:",omitempty"`
+	Stop      syscall.Signal `json:",omitempty"`
 }
 
 // A report says that the command has started, or that it is over.

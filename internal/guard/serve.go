@@ -140,6 +140,9 @@ func (g *group) obey(o order) {
 	if o.Signal != 0 && !g.exited {
 		_ = syscall.Kill(g.pid, o.Signal) // Until it is reaped, the pid is the command's.
 	}
+	if o.SignalAll != 0 {
+		_ = syscall.Kill(-g.pid, o.SignalAll) // It fails only if the group is gone.
+	}
 	if o.Stop != 0 {
 		g.stop(o.Stop)
 	}

@@ -38,18 +38,11 @@ func Parse(text string) (Items, error) {
 	return items, nil
 }
 
-// Diff returns what must be put and dropped to turn the items into next.
-func (items Items) Diff(next Items) (put Items, drop []string) {
-	put = Items{}
-	for key, value := range next {
-		if old, had := items[key]; !had || old != value {
-			put[key] = value
-		}
+// List returns the items in no particular order.
+func (items Items) List() []membership.Item {
+	list := make([]membership.Item, 0, len(items))
+	for key, value := range items {
+		list = append(list, membership.Item{Key: key, Value: value})
 	}
-	for key := range items {
-		if _, stays := next[key]; !stays {
-			drop = append(drop, key)
-		}
-	}
-	return put, drop
+	return list
 }

@@ -74,6 +74,14 @@ func Ago(t *timestamppb.Timestamp, now time.Time) string {
 	return Span(max(now.Sub(t.AsTime()), 0)) + " ago"
 }
 
+// Moment spells a time both ways. Nil gives nothing.
+func Moment(t *timestamppb.Timestamp, now time.Time) string {
+	if t == nil {
+		return ""
+	}
+	return fmt.Sprintf("%s (%s)", Time(t), Ago(t, now))
+}
+
 // Span spells a duration no more exactly than a reader cares for.
 func Span(d time.Duration) string {
 	switch {

@@ -1,0 +1,154 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"google.golang.org/grpc"
+
+	"github.com/rollcall/rollcall/client"
+	"github.com/rollcall/rollcall/internal/config"
+	"github.com/rollcall/rollcall/internal/dev"
+	"github.com/rollcall/rollcall/internal/output"
+	"github.com/rollcall/rollcall/internal/textfile"
+)
+
+const defaultTimeout = 5 * time.Second
+
+// clientFlags are the flags that every client command takes, also as variables.
+type clientFlags struct {
+	set                               *pflag.FlagSet
+	servers, clusterID, format        string
+	tlsCA, tlsCert, tlsKey, tokenFile string
+	timeout                           time.Duration
+
+	// What the files hold, once they are read. A nil config means no TLS.
+	secure *tls.Config
+	token  string
+}
+
+func addClientFlags(cmd *cobra.Command) *clientFlags {
+	f := &clientFlags{set: pflag.NewFlagSet("client", pflag.ContinueOnError), timeout: defaultTimeout}
+	f.set.StringVar(&f.servers, "bootstrap-servers", dev.DefaultServers, "nodes through which to find the cluster: `host:port,...`")
+	f.set.Var(config.Interval(&f.timeout), "timeout", "limit on each call; if given, also on waiting for a change to complete")
+	f.set.StringVar(&f.clusterID, "cluster-id", "", "refuse any cluster but the one with this `id`")
+	f.set.StringVar(&f.tlsCA, "tls-ca", "", "connect with TLS, trusting the certificates in this PEM `file`")
+	f.set.StringVar(&f.tlsCert, "tls-cert", "", "PEM `file` of the client certificate to present")
+	f.set.StringVar(&f.tlsKey, "tls-key", "", "PEM `file` of that certificate's key")
+	f.set.StringVar(&f.tokenFile, "token-file", "", "`file` that holds an access token")
+	f.set.StringVarP(&f.format, "output", "o", "table", "`format` of the output: table or json")
+	cmd.Flags().AddFlagSet(f.set)
+	_ = cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions([]string{"table", "json"}, cobra.ShellCompDirectiveNoFileComp))
+	return f
+}
+
+// connect completes the flags from the variables and returns a client, which has not dialled yet.
+func (f *clientFlags) connect(extra ...client.Option) (*client.Client, error) {
+	if err := config.ApplyVariables(f.set); err != nil {
+		return nil, wrongUsage(err)
+	}
+	if f.format = strings.ToLower(strings.TrimSpace(f.format)); f.format != "table" && f.format != "json" {
+		return nil, wrongUsage(fmt.Errorf("--output is %q; write table or json", f.format))
+	}
+	var err error
+	if f.secure, f.token, err = f.credentials(); err != nil {
+		return nil, wrongUsage(err)
+	}
+	c, err := client.New(f.servers, append(extra, client.WithClusterID(f.clusterID), client.WithTLS(f.secure), client.WithToken(f.token))...)
+	if err != nil {
+		return nil, wrongUsage(fmt.Errorf("--bootstrap-servers: %w", err))
+	}
+	return c, nil
+}
+
+// credentials is the one place that reads --tls-* and --token-file.
+func (f *clientFlags) credentials() (secure *tls.Config, token string, err error) {
+	if f.tokenFile != "" {
+		if token, err = textfile.Read(f.tokenFile); err != nil {
+			return nil, "", fmt.Errorf("--token-file: %w", err)
+		}
+		if token = strings.TrimSpace(token); token == "" || strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' }) {
+			return nil, "", fmt.Errorf("--token-file: %s must hold one token and nothing else", f.tokenFile)
+		}
+	}
+	if cmp.Or(f.tlsCA, f.tlsCert, f.tlsKey) == "" {
+		return nil, token, nil
+	}
+	secure = &tls.Config{MinVersion: tls.VersionTLS12}
+	if f.tlsCA != "" {
+		bundle, err := textfile.Read(f.tlsCA)
+		if err != nil {
+			return nil, "", fmt.Errorf("--tls-ca: %w", err)
+		}
+		if secure.RootCAs = x509.NewCertPool(); !secure.RootCAs.AppendCertsFromPEM([]byte(bundle)) {
+			return nil, "", fmt.Errorf("--tls-ca: %s holds no PEM certificate", f.tlsCA)
+		}
+	}
+	if (f.tlsCert == "") != (f.tlsKey == "") {
+		return nil, "", errors.New("--tls-cert and --tls-key go together; give both")
+	}
+	if f.tlsCert != "" {
+		pair, err := tls.LoadX509KeyPair(f.tlsCert, f.tlsKey)
+		if err != nil {
+			return nil, "", fmt.Errorf("--tls-cert and --tls-key: %w", err)
+		}
+		secure.Certificates = []tls.Certificate{pair}
+	}
+	return secure, token, nil
+}
+
+// clientCommand gives a command the client flags, and runs the action with a session.
+func clientCommand(cmd *cobra.Command, action func(s *session, args []string) error) *cobra.Command {
+	flags := addClientFlags(cmd)
+	cmd.Args, cmd.ValidArgsFunction = arguments, cobra.NoFileCompletions
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		c, err := flags.connect()
+		if err != nil {
+			return err
+		}
+		defer c.Close()
+		s := newSession(c, flags, timedConn{c.Conn(), flags.timeout})
+		s.stale, _ = cmd.Flags().GetBool("stale") // False for a command without the flag.
+		err = action(s, args)
+		if errors.Is(err, client.ErrNoQuorum) && cmd.Flags().Lookup("stale") != nil && !s.stale {
+			return fmt.Errorf("%w (--stale reads without a quorum)", err)
+		}
+		return err
+	}
+	return cmd
+}
+
+// readCommand is a clientCommand that also takes --stale.
+func readCommand(cmd *cobra.Command, action func(s *session, args []string) error) *cobra.Command {
+	cmd.Flags().Bool("stale", false, "accept what one node knows, even with no quorum")
+	return clientCommand(cmd, action)
+}
+
+// A timedConn gives each unary call that has no deadline the timeout.
+type timedConn struct {
+	grpc.ClientConnInterface
+	timeout time.Duration
+}
+
+func (c timedConn) Invoke(ctx context.Context, method string, request, response any, options ...grpc.CallOption) error {
+	if _, bounded := ctx.Deadline(); !bounded {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, c.timeout)
+		defer cancel()
+	}
+	return c.ClientConnInterface.Invoke(ctx, method, request, response, options...)
+}
+
+// note tells the user something that is not data.
+func note(format string, args ...any) {
+	fmt.Fprintln(os.Stderr, output.Text(fmt.Sprintf(format, args...)))
+}

@@ -1,0 +1,105 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/rollcall/rollcall/client"
+	"github.com/rollcall/rollcall/internal/await"
+	"github.com/rollcall/rollcall/internal/output"
+	pb "github.com/rollcall/rollcall/proto/rollcall/v1"
+)
+
+// pageSize is the largest page that a node gives.
+const pageSize = 10_000
+
+// A session is what a client command works with. Calls through cluster and admin have the timeout.
+type session struct {
+	ctx     context.Context
+	client  *client.Client
+	cluster pb.ClusterClient
+	admin   pb.AdminClient
+	flags   *clientFlags
+	json    bool
+	stale   bool
+}
+
+func newSession(c *client.Client, flags *clientFlags, conn grpc.ClientConnInterface) *session {
+	return &session{ctx: context.Background(), client: c, flags: flags, json: flags.format == "json",
+		cluster: pb.NewClusterClient(conn), admin: pb.NewAdminClient(conn)}
+}
+
+// show writes an answer as JSON, or as the table that fill makes.
+func (s *session) show(answer proto.Message, fill func(*output.Table)) error {
+	s.noteAge(answer)
+	if s.json {
+		return output.JSON(os.Stdout, answer)
+	}
+	table := output.NewTable(os.Stdout)
+	fill(table)
+	return table.Flush()
+}
+
+// say writes an answer as JSON, or as a sentence.
+func (s *session) say(answer proto.Message, format string, args ...any) error {
+	return s.show(answer, func(t *output.Table) { t.Row(fmt.Sprintf(format, args...)) })
+}
+
+func (s *session) noteAge(answer proto.Message) {
+	if aged, ok := answer.(interface{ GetAge() *durationpb.Duration }); ok && s.stale && !s.json && aged.GetAge() != nil {
+		note("Stale read: the node last knew that it was current %s ago.", output.Span(aged.GetAge().AsDuration()))
+	}
+}
+
+type page interface {
+	proto.Message
+	GetNextPageToken() string
+}
+
+// list writes all pages of a listing, holding one at a time.
+func list[P page](s *session, fetch func(pageToken string) (P, error), rows func(*output.Table, P), header ...string) error {
+	table, json := output.NewTable(os.Stdout, header...), output.NewJSONList(os.Stdout)
+	for token := ""; ; {
+		p, err := fetch(token)
+		if err != nil {
+			return err
+		}
+		if token == "" {
+			s.noteAge(p)
+		}
+		if token = p.GetNextPageToken(); s.json {
+			err = json.Page(p, token == "")
+		} else {
+			rows(table, p)
+			err = table.Flush()
+		}
+		if err != nil || token == "" {
+			return err
+		}
+	}
+}
+
+// wait runs long work with progress. It has --timeout if that was given, and else the usual limit.
+func (s *session) wait(usual time.Duration, work func(context.Context, await.Waiter) error) error {
+	if s.flags.set.Changed("timeout") {
+		usual = s.flags.timeout
+	}
+	ctx, cancel := context.WithTimeout(s.ctx, usual)
+	defer cancel()
+	progress := output.NewProgress(os.Stderr)
+	defer progress.Clear()
+	return work(ctx, await.Waiter{Cluster: s.cluster, Progress: progress.Show})
+}
+
+// reach fails unless the cluster answers within the timeout. Commands that go on for ever call it
+// first, so that a wrong address is an error and not a silence.
+func (s *session) reach() error {
+	_, err := s.cluster.GetLeader(s.ctx, &pb.GetLeaderRequest{})
+	return err
+}
