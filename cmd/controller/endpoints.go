@@ -28,7 +28,7 @@ func endpointsCommand() *cobra.Command {
 
 --exec runs a shell command at the start and after each change. It gets on stdin what would have been
 printed, and the addresses in ROLLCALL_ENDPOINTS. A command that fails is run again.`,
-		Example: `  controller endpoints web --exec 'sed "s/.*/server &;/" > /etc/nginx/web.servers && nginx -s reload'`,
+		Example: `  controller endpoints web --exec 'cat > /run/web.addresses && systemctl reload my-proxy'`,
 	}, func(s *session, args []string) error {
 		group := args[0]
 		if err := membership.CheckName("group", group); err != nil {

@@ -1,7 +1,7 @@
 package guard
 
 import (
-	"encoding/json"
+	"encoding/gob"
 	"fmt"
 	"os"
 	"os/exec"
@@ -20,8 +20,9 @@ type Guardian struct {
 	reports <-chan report
 	pipe    *os.File // The reports' pipe.
 
-	mu     sync.Mutex
-	orders *os.File
+	mu      sync.Mutex
+	orders  *os.File
+	encoder *gob.Encoder
 }
 
 // New starts a guardian. That is done ahead of need, so that a command starts without delay.
@@ -52,7 +53,7 @@ func New() (*Guardian, error) {
 		reports.Close()
 		return nil, fmt.Errorf("starting the command's guardian: %w", err)
 	}
-	return &Guardian{process: process, orders: orders, pipe: reports, reports: decodeAll[report](reports)}, nil
+	return &Guardian{process: process, orders: orders, encoder: gob.NewEncoder(orders), pipe: reports, reports: decodeAll[report](reports)}, nil
 }
 
 // Start runs the command. Unless the deadline is zero, its group gets SIGTERM one grace before the
@@ -63,8 +64,8 @@ func (g *Guardian) Start(c Command, deadline time.Time) <-chan Result {
 	go func() {
 		pid := 0
 		for r := range g.reports {
-			if r.Result != nil {
-				done <- *r.Result
+			if r.Pid == 0 {
+				done <- r.Result
 				return
 			}
 			pid = r.Pid
@@ -96,7 +97,7 @@ func (g *Guardian) send(o order) {
 	// failure here means that it is gone, which shows as the end of its reports.
 	_ = g.process.Process.Signal(syscall.SIGCONT)
 	_ = g.orders.SetWriteDeadline(time.Now().Add(orderWait))
-	if json.NewEncoder(g.orders).Encode(o) != nil {
+	if g.encoder.Encode(o) != nil {
 		_ = g.process.Process.Kill()
 	}
 }

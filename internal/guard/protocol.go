@@ -25,19 +25,19 @@ const (
 // An order does the things whose fields are set, in the order of the fields.
 type order struct {
 	// Deadline is when the group must be gone, by the machine's clock.
-	Deadline time.Duration `json:",omitempty"`
-	Start    *Command      `json:",omitempty"`
+	Deadline time.Duration
+	Start    *Command
 	// Signal goes to the command alone, which may have its own way to tell its children.
-	Signal syscall.Signal `json:",omitempty"`
+	Signal syscall.Signal
 	// SignalAll goes to the whole group. So does Stop, which also begins the grace.
-	SignalAll syscall.Signal `json:",omitempty"`
-	Stop      syscall.Signal `json:",omitempty"`
+	SignalAll syscall.Signal
+	Stop      syscall.Signal
 }
 
-// A report says that the command has started, or that it is over.
+// A report gives the pid of a command that has started, or else the result of one that is over.
 type report struct {
-	Pid    int     `json:",omitempty"`
-	Result *Result `json:",omitempty"`
+	Pid    int
+	Result Result
 }
 
 // A Command is a program to run with the standard streams and the variables of this process.

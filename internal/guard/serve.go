@@ -1,7 +1,7 @@
 package guard
 
 import (
-	"encoding/json"
+	"encoding/gob"
 	"fmt"
 	"io"
 	"os"
@@ -37,7 +37,7 @@ func Serve() error {
 	signal.Notify(children, syscall.SIGCHLD)
 
 	orders := decodeAll[order](os.NewFile(ordersFD, "orders"))
-	reports := json.NewEncoder(os.NewFile(reportsFD, "reports"))
+	reports := gob.NewEncoder(os.NewFile(reportsFD, "reports"))
 	for o := range orders {
 		if o.Start == nil {
 			continue // It was meant for a command that is over.
@@ -48,7 +48,7 @@ func Serve() error {
 			_ = reports.Encode(report{Pid: g.pid}) // A lost owner shows as the end of its orders.
 			g.watch(orders, children)
 		}
-		_ = reports.Encode(report{Result: &g.result})
+		_ = reports.Encode(report{Result: g.result})
 	}
 	return nil
 }
@@ -58,7 +58,7 @@ func decodeAll[M any](r io.Reader) <-chan M {
 	messages := make(chan M)
 	go func() {
 		defer close(messages)
-		for decoder := json.NewDecoder(r); ; {
+		for decoder := gob.NewDecoder(r); ; {
 			var m M
 			if decoder.Decode(&m) != nil {
 				return
