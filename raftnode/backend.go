@@ -3,12 +3,8 @@ package raftnode
 import (
 	"errors"
 	"io"
-	"path/filepath"
-	"time"
 
 	"github.com/hashicorp/raft"
-	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
-	"go.etcd.io/bbolt"
 )
 
 // backend is durable storage for entries and a few small values, and the seam
@@ -27,17 +23,7 @@ type backend interface {
 }
 
 // openBackend opens the store in the directory at path.
-func openBackend(path string, readOnly bool) (backend, error) {
-	return raftboltdb.New(raftboltdb.Options{
-		Path: filepath.Join(path, logFile),
-		BoltOptions: &bbolt.Options{
-			ReadOnly:       readOnly,
-			Timeout:        time.Second,
-			NoFreelistSync: true,
-			FreelistType:   bbolt.FreelistMapType,
-		},
-	})
-}
+func openBackend(path string, readOnly bool) (backend, error) { return openBolt(path, readOnly) }
 
 // createLog makes an empty store that is marked as the directory's own.
 func createLog(path, directoryID string, term uint64) error {

@@ -40,7 +40,7 @@ func (b ballot) encode() []byte {
 	return binary.BigEndian.AppendUint32(data, crc32.Checksum(data, castagnoli))
 }
 
-func (b *ballot) load(db backend) error {
+func (b *ballot) loadBallot(db backend) error {
 	data, err := db.Get([]byte(keyBallot))
 	if err != nil {
 		return fmt.Errorf("the term and vote: %w", err)

@@ -22,6 +22,7 @@ import (
 //	lock               held while a process uses the directory
 //	identity.json      whose it is, and which raft-N is current
 //	raft-N/log.db      the log, term and vote
+//	raft-N/entry-I     the data of a large log entry
 //	raft-N/snapshot    the latest snapshot
 //	side-NAME          files kept with Save
 const (

@@ -3,6 +3,7 @@ package raftnode
 import (
 	"errors"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -23,14 +24,43 @@ func TestALeaderWithAHungDiskGivesWay(t *testing.T) {
 	_, err := l.Apply(within(t, patience), []byte("stuck"))
 	wantError(t, err, ErrUnknownOutcome)
 	next, l := c.leader(old)
-	write(t, l, 2, 16)
+	result, err := l.Apply(t.Context(), []byte("next"))
+	must(t, err)
 	eventually(t, "the old leader names its disk and its successor", func() bool {
 		s := old.Status()
 		return s.DiskStalled && !s.IsLeader && s.HasLeader && s.Leader == next.id
 	})
 	release()
-	agree(t, 2, c.servers...)
+	agree(t, result.(int), c.servers...)
 	eventually(t, "the disk is well again", func() bool { return !old.Status().DiskStalled })
+}
+
+func TestAnEntryThatOnlyFollowersSyncedIsNotAcknowledgedAndSplitsNoLogs(t *testing.T) {
+	c := found(t, 3, steady)
+	old, l := c.leader()
+	eventually(t, "followers are level and idle", func() bool {
+		return !slices.ContainsFunc(l.roster.Load().voting, func(r *replica) bool {
+			return r.progress().MatchIndex < old.Status().LastIndex || len(r.sending) > 0
+		})
+	})
+	before := old.Status()
+	old.disk.hang.Lock()
+	release := sync.OnceFunc(old.disk.hang.Unlock)
+	defer release()
+	outcome := make(chan error, 1)
+	l.Propose([]byte("early"), false, func(_ any, err error) { outcome <- err })
+	eventually(t, "a follower has the entry", func() bool {
+		return slices.ContainsFunc(c.others(old), func(s *server) bool { return s.Status().LastIndex > before.LastIndex })
+	})
+	agree(t, 0, old)
+	old.disk.err.Store(new(error(syscall.EIO)))
+	release()
+	wantError(t, <-outcome, ErrUnknownOutcome)
+	old.stop()
+	_, l = c.leader()
+	old.start()
+	write(t, l, 1, 16)
+	agree(t, 2, c.servers...)
 }
 
 func TestAFullDiskStopsTheNodeWhichLaterRejoins(t *testing.T) {
@@ -44,10 +74,11 @@ func TestAFullDiskStopsTheNodeWhichLaterRejoins(t *testing.T) {
 	wantError(t, full.Err(), syscall.ENOSPC)
 	wantText(t, full.Err(), full.path)
 	_, l = c.leader(full)
-	write(t, l, 3, 16)
+	result, err := l.Apply(t.Context(), []byte("y"))
+	must(t, err)
 	full.stop()
 	full.start()
-	agree(t, 3, c.servers...)
+	agree(t, result.(int), c.servers...)
 }
 
 func TestAFailedTermWriteStopsTheNodeWithoutAVote(t *testing.T) {
@@ -142,11 +173,11 @@ func TestARepeatedAppendSucceedsAfterItsEntriesWereTrimmed(t *testing.T) {
 	must(t, s.raft.Snapshot().Error())
 	must(t, s.store.trim(s.Status().SnapshotIndex))
 	write(t, l, 1, 16)
-	req := &raft.AppendEntriesRequest{Term: l.Term(), PrevLogEntry: 1, PrevLogTerm: 1}
+	var entries []*raft.Log
 	for index := uint64(2); index <= leader.store.last.Load(); index++ {
-		req.Entries = append(req.Entries, new(raft.Log))
-		must(t, leader.store.GetLog(index, req.Entries[index-2]))
-		if answer, err := l.roster.Load().replicas[s.id].append(req); !answer.GetOk() {
+		entries = append(entries, new(raft.Log))
+		must(t, leader.store.GetLog(index, entries[index-2]))
+		if answer, err := l.roster.Load().replicas[s.id].sendEntries(position{1, 1}, entries, 0); !answer.GetOk() {
 			t.Fatalf("entries up to %d: got %v, %v", index, answer, err)
 		}
 	}

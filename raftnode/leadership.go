@@ -88,7 +88,7 @@ func (l *Leadership) syncRoster() {
 		}
 		r := old.replicas[id]
 		if r == nil {
-			r = &replica{l: l, peer: n.peers.get(id), bell: newBell()}
+			r = &replica{l: l, peer: n.peers.get(id), bell: newBell(), sending: newTurn()}
 			r.ctx, r.stop = context.WithCancel(l.ctx)
 			n.spawn(r.run)
 		}

@@ -85,6 +85,7 @@ func open(config Config, wrap func(backend) backend) (*Node, error) {
 		n.cancel(err)
 		return nil, err
 	}
+	n.store.appending = n.sendEarly
 	n.fsm = &fsm{n: n}
 	n.fsm.configuration.Store(&Configuration{})
 	n.peers = &peers{n: n, byID: map[ID]*peer{}}

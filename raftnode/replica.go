@@ -26,6 +26,7 @@ type replica struct {
 	bell      bell
 	confirmed atomic.Uint64 // The latest round that the follower has confirmed.
 	contacted signal
+	sending   turn // Held while entries are on their way.
 
 	mu      sync.Mutex
 	state   Progress
@@ -128,36 +129,66 @@ func (r *replica) awaitContact() error {
 	}
 }
 
-// append sends req in pieces of bounded size. It waits out an outage instead of
-// failing, because the library would back off for up to ten seconds.
+// sendEarly lets idle followers sync the leader's new entries while it does so itself.
+//
+// The library hears of their answers only when it asks for that append, after its
+// own sync, so no commit comes sooner than it may. Nor can the leader put another
+// entry at that index in this term: a failed write stops the node, and a node
+// that restarts never leads the same term again.
+func (n *Node) sendEarly(previous position, entries []*raft.Log) {
+	l := n.spell.Load()
+	if l == nil || l.term != entries[0].Term || l.ctx.Err() != nil {
+		return
+	}
+	for _, r := range l.roster.Load().voting {
+		if r.progress().MatchIndex == previous.index && !r.lapsed(time.Now()) && r.sending.tryTake() {
+			n.spawn(func() {
+				defer r.sending.release()
+				// Whatever fails here is sent again when the library asks.
+				_, _ = r.sendEntries(previous, entries[:fitting(entries)], n.raft.CommitIndex())
+			})
+		}
+	}
+}
+
+// append sends what the follower lacks of req, in pieces of bounded size. It waits
+// out an outage instead of failing, because the library would back off for up to
+// ten seconds.
 func (r *replica) append(req *raft.AppendEntriesRequest) (*response, error) {
+	if err := r.sending.take(r.ctx); err != nil {
+		return nil, err
+	}
+	defer r.sending.release()
 	start, previous, rest := time.Now(), position{req.PrevLogEntry, req.PrevLogTerm}, req.Entries
-	for {
-		piece := rest[:fitting(rest)]
-		answer, err := r.sendEntries(previous, piece, req.LeaderCommitIndex)
-		if err != nil {
+	// An empty append is always sent: it tests that the logs still match.
+	for sent := false; ; {
+		matched := r.progress().MatchIndex
+		for len(rest) > 0 && rest[0].Index <= matched {
+			previous, rest = position{rest[0].Index, rest[0].Term}, rest[1:]
+		}
+		if len(rest) == 0 && (sent || len(req.Entries) > 0) {
+			break
+		}
+		answer, err := r.sendEntries(previous, rest[:fitting(rest)], req.LeaderCommitIndex)
+		if sent = err == nil; !sent {
 			if err := r.awaitContact(); err != nil {
 				return nil, err
 			}
-			continue
-		}
-		if !answer.GetOk() {
-			return answer, nil
-		}
-		if n := len(piece); n > 0 {
-			previous, rest = position{piece[n-1].Index, piece[n-1].Term}, rest[n:]
-		}
-		r.note(func(p *Progress) {
-			p.MatchIndex = max(p.MatchIndex, previous.index)
-			if p.MatchIndex >= req.LeaderCommitIndex && start.After(p.LastCaughtUp) {
-				p.LastCaughtUp = start
-			}
-		})
-		r.l.matched.fire()
-		if len(rest) == 0 {
+		} else if !answer.GetOk() {
 			return answer, nil
 		}
 	}
+	r.note(func(p *Progress) {
+		if p.MatchIndex >= req.LeaderCommitIndex && start.After(p.LastCaughtUp) {
+			p.LastCaughtUp = start
+		}
+	})
+	return &response{Term: r.l.term, Ok: true}, nil
+}
+
+func (r *replica) match(index uint64) {
+	r.note(func(p *Progress) { p.MatchIndex = max(p.MatchIndex, index) })
+	r.l.matched.fire()
 }
 
 // fitting returns how many entries go in the next message.
@@ -181,7 +212,13 @@ func (r *replica) sendEntries(previous position, entries []*raft.Log, commit uin
 		}
 		a.Entries = append(a.Entries, wire)
 	}
-	return r.peer.ship(r.ctx, &request{Kind: &peerv1.RaftExchangeRequest_Append{Append: a}}, body, bulkTimeout)
+	answer, err := r.peer.ship(r.ctx, &request{Kind: &peerv1.RaftExchangeRequest_Append{Append: a}}, body, bulkTimeout)
+	if answer.GetOk() {
+		r.match(previous.index + uint64(len(entries)))
+	} else if err == nil {
+		r.note(func(p *Progress) { p.MatchIndex = 0 }) // Whatever was known of its log is in doubt.
+	}
+	return answer, err
 }
 
 func (r *replica) sendSnapshot(info snapshotInfo, data io.Reader) (*response, error) {
@@ -200,12 +237,9 @@ func (r *replica) sendSnapshot(info snapshotInfo, data io.Reader) (*response, er
 	header := info.toWire()
 	header.Term = r.l.term
 	answer, err := r.peer.ship(r.ctx, &request{Kind: &peerv1.RaftExchangeRequest_Snapshot{Snapshot: header}}, counted, restoreTimeout)
-	r.note(func(p *Progress) {
-		p.SendingSnapshot, p.SnapshotSentBytes, p.SnapshotBytes = false, 0, 0
-		if answer.GetOk() {
-			p.MatchIndex = max(p.MatchIndex, info.index)
-		}
-	})
-	r.l.matched.fire()
+	r.note(func(p *Progress) { p.SendingSnapshot, p.SnapshotSentBytes, p.SnapshotBytes = false, 0, 0 })
+	if answer.GetOk() {
+		r.match(info.index)
+	}
 	return answer, err
 }

@@ -75,6 +75,15 @@ func (t turn) take(ctx context.Context) error {
 	return context.Cause(ctx)
 }
 
+func (t turn) tryTake() bool {
+	select {
+	case t <- struct{}{}:
+		return true
+	default:
+		return false
+	}
+}
+
 func (t turn) release() { <-t }
 
 // crew owns goroutines, and the context that stops them.

@@ -14,8 +14,11 @@ import (
 	"github.com/hashicorp/raft"
 )
 
-// trimStepEntries keeps each delete short, because appends wait for it.
-const trimStepEntries = 1000
+// Each delete is kept short, because appends wait for it.
+const (
+	trimStepEntries = 1000
+	trimStepBytes   = 16 << 20
+)
 
 // store is the library's log and stable store. It adds checksums, a cache and a
 // stopwatch to the backend, and stops the node at the first failure.
@@ -29,6 +32,8 @@ type store struct {
 
 	// logged is the latest configuration that was on disk at the start.
 	logged Configuration
+	// appending, if set, is told of entries just before they are written.
+	appending func(previous position, entries []*raft.Log)
 	// live is set once only the library's own goroutines call GetLog.
 	live atomic.Bool
 
@@ -86,7 +91,7 @@ func (s *store) scan() error {
 		}
 		first, errFirst := db.FirstIndex()
 		last, errLast := db.LastIndex()
-		if err := errors.Join(errFirst, errLast, s.ballot.load(db)); err != nil {
+		if err := errors.Join(errFirst, errLast, s.loadBallot(db)); err != nil {
 			return err
 		}
 		if first > last {
@@ -243,6 +248,9 @@ func (s *store) StoreLogs(entries []*raft.Log) error {
 		if last := s.last.Load(); last > 0 && sealed[0].Index != last+1 {
 			return fmt.Errorf("entry %d does not follow entry %d", sealed[0].Index, last)
 		}
+		if s.appending != nil {
+			s.appending(s.end(), sealed)
+		}
 		if err := s.db.StoreLogs(sealed); err != nil {
 			return err
 		}
@@ -276,6 +284,9 @@ func (s *store) trim(keep uint64) error {
 				return nil
 			}
 			next := min(keep, first+trimStepEntries)
+			for next > first+1 && s.cost(first, next-1) > trimStepBytes {
+				next -= (next - first) / 2
+			}
 			s.dropBefore(next)
 			return s.db.DeleteRange(first, next-1)
 		})

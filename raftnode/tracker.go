@@ -54,6 +54,9 @@ func (t *tracker) update(leader ID, term uint64, change func()) uint64 {
 		t.relayedAt = time.Time{}
 	}
 	change()
+	if end := t.n.store.end(); end.term == term {
+		t.matched = end.index // Only this leader wrote that entry, so all before it match too.
+	}
 	if t.committed() > t.n.raft.CommitIndex() {
 		t.bell.ring()
 	}
