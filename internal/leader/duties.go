@@ -118,7 +118,7 @@ func (t *Term) commitDigest() {
 func (t *Term) commit(c *storepb.Command) bool {
 	ctx := t.raft.Context()
 	for {
-		_, err := t.Apply(ctx, c, true)
+		_, err := Apply(ctx, t.raft, c, true)
 		if err == nil {
 			return true
 		}

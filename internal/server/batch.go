@@ -1,0 +1,214 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"io"
+	"runtime"
+	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sync/semaphore"
+	"google.golang.org/grpc"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/rollcall/rollcall/internal/fault"
+	"github.com/rollcall/rollcall/internal/rpc"
+	pb "github.com/rollcall/rollcall/proto/rollcall/v1"
+)
+
+// A call holds part of its stream's budget until its reply has been sent: its request's size, or
+// what its reply may come to. A stream whose budget is used up is not read.
+const (
+	minCallBytes   = 4 << 10
+	bulkyCallBytes = 512 << 10
+	batchBudget    = rpc.MaxCallsInFlight * minCallBytes
+)
+
+// A batch is one Batch stream.
+type batch struct {
+	router *router
+	stream pb.Cluster_BatchServer
+	budget *semaphore.Weighted
+	// running counts the calls whose handlers have not returned.
+	running atomic.Int32
+
+	mu      sync.Mutex
+	replies []*pb.Reply
+	owed    int64
+	sending bool
+}
+
+// A frame is the time limit that the calls of one message share.
+type frame struct {
+	ctx    context.Context
+	cancel context.CancelFunc
+	calls  atomic.Int32
+}
+
+type job struct {
+	batch  *batch
+	frame  *frame
+	call   *pb.Call
+	weight int64
+}
+
+func (s *clusterService) Batch(stream pb.Cluster_BatchServer) error {
+	b := &batch{router: s.router, stream: stream, budget: semaphore.NewWeighted(batchBudget)}
+	// The stream must outlive the last reply. Once it is broken, its calls end at once.
+	defer b.budget.Acquire(context.Background(), batchBudget) //nolint:errcheck // The context never ends.
+	for {
+		request, err := stream.Recv()
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if err == nil {
+			err = b.start(request.Calls)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func (b *batch) start(calls []*pb.Call) error {
+	if len(calls) == 0 {
+		return nil
+	}
+	f := &frame{}
+	f.ctx, f.cancel = b.router.bound(b.stream.Context(), 0)
+	f.calls.Store(int32(len(calls)))
+	for _, call := range calls {
+		weight := min(max(int64(len(call.Request)), minCallBytes), batchBudget)
+		if m := b.router.methods[call.Method]; m != nil && m.bulky {
+			weight = max(weight, bulkyCallBytes)
+		}
+		if err := b.budget.Acquire(b.stream.Context(), weight); err != nil {
+			f.cancel()
+			return err
+		}
+		b.running.Add(1)
+		b.router.workers.run(job{b, f, call, weight})
+	}
+	return nil
+}
+
+func (j job) run() {
+	reply := &pb.Reply{Id: j.call.Id}
+	response, err := j.invoke()
+	if err == nil {
+		reply.Response, err = proto.Marshal(response.(proto.Message))
+	}
+	if err != nil {
+		reply.Error, _ = proto.Marshal(fault.From(err).GRPCStatus().Proto()) // A status always encodes.
+	}
+	if j.frame.calls.Add(-1) == 0 {
+		j.frame.cancel()
+	}
+	j.batch.reply(reply, j.weight)
+}
+
+func (j job) invoke() (any, error) {
+	r, ctx := j.batch.router, j.frame.ctx
+	m, err := r.find(j.call.Method)
+	if err == nil {
+		err = rpc.CheckSize(len(j.call.Request))
+	}
+	if err != nil {
+		return nil, err
+	}
+	if m.patience > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = r.bound(j.batch.stream.Context(), m.patience)
+		defer cancel()
+	}
+	if j.call.Hops > 0 {
+		ctx = rpc.WithOrigin(ctx, rpc.Origin{Hops: j.call.Hops, Actor: j.call.Actor})
+	}
+	decode := func(request any) error {
+		if err := proto.Unmarshal(j.call.Request, request.(proto.Message)); err != nil {
+			return fault.Invalid.Errorf("the request for %s cannot be decoded: %v", m.name, err)
+		}
+		return nil
+	}
+	return m.handler(m.service, ctx, decode, func(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
+		return r.route(ctx, m, request, handler)
+	})
+}
+
+// reply queues a reply. The call that finds nobody sending sends for all, so that a stream needs no
+// goroutine of its own for that.
+func (b *batch) reply(reply *pb.Reply, weight int64) {
+	others := b.running.Add(-1) > 0
+	b.mu.Lock()
+	b.replies, b.owed = append(b.replies, reply), b.owed+weight
+	if b.sending {
+		b.mu.Unlock()
+		return
+	}
+	b.sending = true
+	if others {
+		b.mu.Unlock()
+		runtime.Gosched() // Calls that are about to finish get into this message.
+		b.mu.Lock()
+	}
+	for len(b.replies) > 0 {
+		replies, owed := b.replies, b.owed
+		b.replies, b.owed = nil, 0
+		b.mu.Unlock()
+		b.send(replies)
+		b.budget.Release(owed)
+		b.mu.Lock()
+	}
+	b.sending = false
+	b.mu.Unlock()
+}
+
+func (b *batch) send(replies []*pb.Reply) {
+	for len(replies) > 0 {
+		count, bytes := 0, 0
+		for ; count < len(replies) && bytes < rpc.FrameBytes; count++ {
+			bytes += len(replies[count].Response) + len(replies[count].Error)
+		}
+		if b.stream.Send(&pb.BatchResponse{Replies: replies[:count], Leader: b.router.node.elsewhere()}) != nil {
+			return // Recv reports the cause.
+		}
+		replies = replies[count:]
+	}
+}
+
+// maxIdleWorkers bounds the goroutines that wait for a job with their stacks already grown.
+const maxIdleWorkers = 512
+
+// workers runs jobs at once, on a waiting goroutine if there is one.
+type workers struct {
+	jobs chan job
+	idle atomic.Int32
+	all  sync.WaitGroup
+}
+
+func newWorkers() *workers { return &workers{jobs: make(chan job)} }
+
+func (w *workers) run(j job) {
+	select {
+	case w.jobs <- j:
+	default:
+		w.all.Go(func() { w.work(j) })
+	}
+}
+
+func (w *workers) work(j job) {
+	for open := true; open; w.idle.Add(-1) {
+		j.run()
+		j, open = job{}, false
+		if w.idle.Add(1) <= maxIdleWorkers {
+			j, open = <-w.jobs
+		}
+	}
+}
+
+// close may be called only when no stream is left.
+func (w *workers) close() {
+	close(w.jobs)
+	w.all.Wait()
+}

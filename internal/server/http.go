@@ -1,0 +1,42 @@
+package server
+
+import (
+	"context"
+	"net"
+	"net/http"
+
+	"google.golang.org/grpc"
+
+	"github.com/rollcall/rollcall/internal/httpapi"
+)
+
+// A webServer is the node's HTTP side.
+type webServer struct {
+	server   *http.Server
+	listener net.Listener
+}
+
+func newWebServer(n *node, calls grpc.ClientConnInterface, _ grpc.ServiceRegistrar, listener net.Listener) *webServer {
+	return &webServer{listener: listener, server: httpapi.NewServer(httpapi.Config{
+		Conn: calls, Loopback: listener.Addr().(*net.TCPAddr).IP.IsLoopback(),
+		HeartbeatInterval: n.settings.HeartbeatInterval, Pprof: n.settings.Pprof,
+	}, n.log)}
+}
+
+// serve runs until ctx ends.
+func (w *webServer) serve(ctx context.Context) error {
+	stopped := make(chan struct{})
+	context.AfterFunc(ctx, func() {
+		defer close(stopped)
+		drain, cancel := context.WithTimeout(context.Background(), drainTime)
+		defer cancel()
+		if w.server.Shutdown(drain) != nil {
+			_ = w.server.Close() // The listener is closed already.
+		}
+	})
+	if err := unless(http.ErrServerClosed, w.server.Serve(w.listener)); err != nil {
+		return err
+	}
+	<-stopped
+	return nil
+}

@@ -1,0 +1,150 @@
+package server
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/rollcall/rollcall/client"
+	"github.com/rollcall/rollcall/internal/config"
+	"github.com/rollcall/rollcall/internal/feed"
+	"github.com/rollcall/rollcall/internal/rpc"
+	"github.com/rollcall/rollcall/membership"
+	pb "github.com/rollcall/rollcall/proto/rollcall/v1"
+)
+
+// observerSilence is how long an observer goes without a page before its copy counts as stale.
+const observerSilence = 3 * bookmarkInterval
+
+// An observer keeps a copy of the record by following a voter's feed.
+type observer struct {
+	upstream *client.Client
+	feed     *feed.Feed
+	timeout  time.Duration
+	ctx      context.Context
+	stop     context.CancelFunc
+
+	// changed is signalled when loaded or current changes.
+	changed         chan<- struct{}
+	loaded, current atomic.Bool
+	heardAt         atomic.Pointer[time.Time]
+
+	mu sync.Mutex
+	// next is the question to the leader that reads arriving now will share, and asking is set
+	// while one is under way.
+	next   *question
+	asking bool
+}
+
+type question struct {
+	answered chan struct{}
+	revision uint64
+	err      error
+}
+
+func newObserver(ctx context.Context, upstream *client.Client, settings config.Settings, changed chan<- struct{}) *observer {
+	o := &observer{upstream: upstream, timeout: settings.RequestTimeout, changed: changed,
+		feed: feed.New(settings.NodeID, membership.NewState(), settings.FeedBytes)}
+	o.ctx, o.stop = context.WithCancel(ctx)
+	return o
+}
+
+// follow copies the feed until the observer is stopped.
+func (o *observer) follow(log *slog.Logger) {
+	var cursor string
+	var staged *membership.State
+	apply := func(page *pb.FetchResponse) error {
+		if page.Reset_ {
+			staged = membership.NewState()
+		}
+		if staged == nil {
+			o.feed.Write(func(state *membership.State, publish func(*pb.Change)) { applyPage(state, page, publish) })
+		} else if applyPage(staged, page, func(*pb.Change) {}); !page.Partial {
+			o.feed.Replace(func() *membership.State { return staged })
+			staged = nil
+		}
+		if cursor = page.Cursor; staged == nil {
+			o.heardAt.Store(new(time.Now()))
+			o.loaded.Store(true)
+			o.setCurrent(true)
+		}
+		return nil
+	}
+	for {
+		err := o.upstream.Follow(o.ctx, membership.Filter{Kinds: membership.AllKinds}.Proto(), cursor, apply)
+		if o.ctx.Err() != nil {
+			return
+		}
+		log.Error("cannot follow the feed", "err", err)
+		select {
+		case <-time.After(o.timeout):
+		case <-o.ctx.Done():
+		}
+	}
+}
+
+func applyPage(state *membership.State, page *pb.FetchResponse, publish func(*pb.Change)) {
+	for _, c := range page.Changes {
+		state.Apply(c)
+		publish(c)
+	}
+	state.Advance(page.Revision)
+}
+
+func (o *observer) setCurrent(current bool) {
+	if o.current.Swap(current) != current {
+		select {
+		case o.changed <- struct{}{}:
+		default:
+		}
+	}
+}
+
+// checkStale notes that not even a bookmark has come for too long.
+func (o *observer) checkStale(now time.Time) {
+	if heard := o.heardAt.Load(); heard != nil && now.Sub(*heard) > observerSilence {
+		o.setCurrent(false)
+	}
+}
+
+// barrier returns when the copy has reached a revision that the leader confirmed after the call.
+func (o *observer) barrier(ctx context.Context) error {
+	o.mu.Lock()
+	if o.next == nil {
+		o.next = &question{answered: make(chan struct{})}
+	}
+	q := o.next
+	if !o.asking {
+		o.asking = true
+		go o.ask() // It ends with the last question, or with the observer.
+	}
+	o.mu.Unlock()
+	select {
+	case <-q.answered:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	if q.err != nil {
+		return q.err
+	}
+	return o.feed.WaitFor(ctx, q.revision)
+}
+
+func (o *observer) ask() {
+	for {
+		o.mu.Lock()
+		q := o.next
+		o.next, o.asking = nil, q != nil
+		o.mu.Unlock()
+		if q == nil {
+			return
+		}
+		ctx, cancel := context.WithTimeout(rpc.WithOrigin(o.ctx, rpc.Origin{Hops: observerHops}), o.timeout)
+		answer, err := pb.NewClusterClient(o.upstream.Conn()).GetRevision(ctx, &pb.GetRevisionRequest{})
+		cancel()
+		q.revision, q.err = answer.GetRevision(), err
+		close(q.answered)
+	}
+}

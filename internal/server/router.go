@@ -1,0 +1,165 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/reflect/protoregistry"
+
+	"github.com/rollcall/rollcall/internal/fault"
+	"github.com/rollcall/rollcall/internal/leader"
+	"github.com/rollcall/rollcall/internal/rpc"
+)
+
+// answerMargin is the most by which a node answers ahead of the caller's deadline, so that the
+// caller learns the cause and not only that time ran out.
+const answerMargin = 50 * time.Millisecond
+
+// A router runs every call of the node's services, whichever way it came.
+type router struct {
+	node    *node
+	methods map[string]*method
+	workers *workers
+}
+
+// A method is a unary RPC that has a policy.
+type method struct {
+	policy
+	name     string
+	service  any
+	handler  grpc.MethodHandler
+	response protoreflect.MessageType
+}
+
+func newRouter(n *node) *router {
+	return &router{node: n, methods: map[string]*method{}, workers: newWorkers()}
+}
+
+func (r *router) close() { r.workers.close() }
+
+type registrar func(*grpc.ServiceDesc, any)
+
+func (f registrar) RegisterService(desc *grpc.ServiceDesc, service any) { f(desc, service) }
+
+// registrar registers services both with the router and with a gRPC server.
+func (r *router) registrar(server *grpc.Server) grpc.ServiceRegistrar {
+	return registrar(func(desc *grpc.ServiceDesc, service any) {
+		server.RegisterService(desc, service)
+		for _, m := range desc.Methods {
+			name := "/" + desc.ServiceName + "/" + m.MethodName
+			if p, routed := policies[name]; routed {
+				r.methods[name] = &method{policy: p, name: name, service: service, handler: m.Handler, response: responseType(desc.ServiceName + "." + m.MethodName)}
+			}
+		}
+	})
+}
+
+func responseType(method string) protoreflect.MessageType {
+	desc, err := protoregistry.GlobalFiles.FindDescriptorByName(protoreflect.FullName(method))
+	if err == nil {
+		var response protoreflect.MessageType
+		if response, err = protoregistry.GlobalTypes.FindMessageByName(desc.(protoreflect.MethodDescriptor).Output().FullName()); err == nil {
+			return response
+		}
+	}
+	panic(fmt.Sprintf("server: the generated code for %s is not linked in: %v", method, err))
+}
+
+// admit checks what a call or stream says of itself in its headers.
+func (r *router) admit(ctx context.Context) error {
+	wanted, ours := metadata.ValueFromIncomingContext(ctx, rpc.ClusterIDHeader), r.node.role.Load().ClusterID
+	switch {
+	case len(wanted) == 0 || wanted[0] == "" || wanted[0] == ours:
+		return nil
+	case ours == "":
+		return r.node.noQuorum()
+	}
+	return fault.WrongCluster.Errorf("this node belongs to cluster %s, not %q; check the address and the cluster id", ours, wanted[0])
+}
+
+// bound limits a call's time.
+func (r *router) bound(ctx context.Context, patience time.Duration) (context.Context, context.CancelFunc) {
+	limit := cmp.Or(patience, r.node.settings.RequestTimeout)
+	if deadline, ok := ctx.Deadline(); ok {
+		left := time.Until(deadline)
+		limit = min(limit, left-min(left/10, answerMargin))
+	}
+	return context.WithTimeout(ctx, limit)
+}
+
+func (r *router) interceptUnary(ctx context.Context, request any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
+	m := r.methods[info.FullMethod]
+	if m == nil {
+		return handler(ctx, request)
+	}
+	if err := cmp.Or(r.admit(ctx), rpc.CheckSize(proto.Size(request.(proto.Message)))); err != nil {
+		return nil, err
+	}
+	ctx, cancel := r.bound(ctx, m.patience)
+	defer cancel()
+	return r.route(ctx, m, request, handler)
+}
+
+func (r *router) interceptStream(service any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
+	if err := r.admit(stream.Context()); err != nil {
+		return err
+	}
+	return handler(service, stream)
+}
+
+// explain returns an error as the caller should see it.
+func (n *node) explain(err error) error {
+	if err == nil {
+		return nil
+	}
+	explained := *leader.Fault(err)
+	if explained.Leader == nil {
+		explained.Leader = n.role.Load().Leader
+	}
+	return &explained
+}
+
+func (r *router) find(name string) (*method, error) {
+	if m := r.methods[name]; m != nil {
+		return m, nil
+	}
+	return nil, fault.Invalid.Errorf("%q is not a unary method of this release", name)
+}
+
+// Invoke runs a unary call from within the process. The two messages come to share their contents
+// with the node, and must not be modified.
+func (r *router) Invoke(ctx context.Context, name string, request, response any, _ ...grpc.CallOption) error {
+	m, err := r.find(name)
+	if err != nil {
+		return err
+	}
+	result, err := m.handler(m.service, ctx, func(into any) error { return share(request, into) }, r.interceptUnary)
+	if err != nil {
+		return err
+	}
+	return share(result, response)
+}
+
+// NewStream completes grpc.ClientConnInterface. Streams need a real connection.
+func (r *router) NewStream(_ context.Context, _ *grpc.StreamDesc, name string, _ ...grpc.CallOption) (grpc.ClientStream, error) {
+	return nil, fault.Invalid.Errorf("%s is a stream, and is served only over gRPC", name)
+}
+
+// share is a shallow copy.
+func share(from, into any) error {
+	source, target := from.(proto.Message).ProtoReflect(), into.(proto.Message).ProtoReflect()
+	if source.Descriptor() != target.Descriptor() {
+		return fault.Internal.Errorf("a %s was given for a %s", source.Descriptor().Name(), target.Descriptor().Name())
+	}
+	source.Range(func(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {
+		target.Set(field, value)
+		return true
+	})
+	return nil
+}
