@@ -24,6 +24,7 @@ import (
 var routes = []struct{ line, body, method, request string }{
 	{"GET /v1/leader?afterTerm=3&wait=500ms", "", "Cluster/GetLeader", `{"afterTerm":3,"wait":"0.5s"}`},
 	{"GET /v1/quorum", "", "Cluster/DescribeQuorum", `{}`},
+	{"GET /v1/revision", "", "Cluster/GetRevision", `{}`},
 	{"GET /v1/status?stale=true", "", "Cluster/GetStatus", `{"stale":true}`},
 	{"GET /v1/members?group=g&state=dead&pageSize=2&page_token=p", "", "Cluster/ListMembers", `{"group":"g","state":"dead","pageSize":2,"pageToken":"p"}`},
 	{"GET /v1/members?group=&state=&stale=&pageSize=&pageToken=", "", "Cluster/ListMembers", `{}`},

@@ -29,6 +29,7 @@ type Metrics struct {
 	registry  *prometheus.Registry
 	durations *prometheus.HistogramVec
 	failures  *prometheus.CounterVec
+	streams   *prometheus.GaugeVec
 	events    map[pb.EventKind]prometheus.Counter
 }
 
@@ -45,6 +46,7 @@ func New(sample func() Sample) *Metrics {
 		failures: factory.NewCounterVec(prometheus.CounterOpts{
 			Name: "rollcall_request_errors_total", Help: "Unary calls that this node refused or failed.",
 		}, []string{"method", "reason"}),
+		streams: factory.NewGaugeVec(prometheus.GaugeOpts{Name: "rollcall_streams", Help: "Open gRPC streams."}, []string{"method"}),
 		events: map[pb.EventKind]prometheus.Counter{},
 	}
 	events := factory.NewCounterVec(prometheus.CounterOpts{
@@ -64,10 +66,17 @@ func (m *Metrics) Handler() http.Handler {
 }
 
 // CountEvent counts an event, unless its kind is of a later release.
-func (m *Metrics) CountEvent(kind pb.EventKind) {
-	if counter := m.events[kind]; counter != nil {
+func (m *Metrics) CountEvent(e *pb.Event) {
+	if counter := m.events[e.Kind]; counter != nil {
 		counter.Inc()
 	}
+}
+
+// OpenStream counts a stream of an RPC as open until the function that it returns is called.
+func (m *Metrics) OpenStream(method string) (closed func()) {
+	open := m.streams.WithLabelValues(method)
+	open.Inc()
+	return open.Dec
 }
 
 // A Method counts the calls of one RPC.

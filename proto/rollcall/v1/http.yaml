@@ -10,6 +10,8 @@ http:
       get: /v1/quorum
     - selector: rollcall.v1.Cluster.GetStatus
       get: /v1/status
+    - selector: rollcall.v1.Cluster.GetRevision
+      get: /v1/revision
     - selector: rollcall.v1.Cluster.ListMembers
       get: /v1/members
     - selector: rollcall.v1.Cluster.GetMember
