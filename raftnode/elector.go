@@ -18,6 +18,8 @@ const (
 	maxPollInterval = 100 * time.Millisecond
 	// stragglerWait is how long a poll that has its majority waits for the other voters.
 	stragglerWait = 20 * time.Millisecond
+	// voteGrace is how long a voter speaks for its candidate, who also answers polls itself.
+	voteGrace = 50 * time.Millisecond
 )
 
 // standing is one server's answer to a poll.
@@ -59,14 +61,39 @@ type elector struct {
 	n         *Node
 	bell      bell
 	suspected atomic.Bool
-	engagedAt atomic.Pointer[time.Time]
+	bid       atomic.Pointer[bid]
+	votedAt   atomic.Pointer[time.Time]
 }
 
-// engage notes that an election is under way, which gets a leader timeout to finish.
-func (e *elector) engage() { e.engagedAt.Store(new(time.Now())) }
+// bid is this node's own campaign, which gets a leader timeout to finish.
+type bid struct {
+	term     uint64
+	began    time.Time
+	refusals atomic.Int32
+}
+
+// electing reports whether an election that this node knows of may still be won.
+func (e *elector) electing() bool {
+	b, votedAt := e.bid.Load(), e.votedAt.Load()
+	return b != nil && e.n.raft.CurrentTerm() <= b.term && time.Since(b.began) < e.n.config.LeaderTimeout ||
+		votedAt != nil && time.Since(*votedAt) < voteGrace
+}
 
 // settle notes that a leader has emerged.
-func (e *elector) settle() { e.engagedAt.Store(nil) }
+func (e *elector) settle() {
+	e.bid.Store(nil)
+	e.votedAt.Store(nil)
+}
+
+// refused notes a vote that this node did not get. A bid that cannot be won is
+// given up at once, so that a better candidate need not wait.
+func (e *elector) refused(term uint64) {
+	b, voters := e.bid.Load(), len(e.n.latest().Voters)
+	if b != nil && b.term == term && voters-int(b.refusals.Add(1)) < majority(voters) {
+		e.bid.CompareAndSwap(b, nil)
+		e.bell.ring()
+	}
+}
 
 // suspect notes that a stream on which id pinged has ended.
 func (e *elector) suspect(id ID) {
@@ -78,14 +105,16 @@ func (e *elector) suspect(id ID) {
 
 func (e *elector) standing() standing {
 	n := e.n
-	s, end, engagedAt := n.Status(), n.store.end(), e.engagedAt.Load()
+	// An election ends by publishing a leader and then settling, so this order sees one or the other.
+	electing := e.electing()
+	s, end := n.Status(), n.store.end()
 	// A removed node may never get the entry that says so.
 	removed := !s.InConfiguration && n.Configuration().Index > end.index
 	return standing{n.id, &peerv1.RaftStanding{
 		Term: s.Term, LastIndex: end.index, LastTerm: end.term,
 		Leaderless: !s.HasLeader && !s.DiskStalled,
 		Eligible:   slices.Contains(n.latest().Voters, n.id) && !removed && !s.DiskStalled && !n.closing.Load(),
-		Objects:    s.IsLeader && s.InTouch || engagedAt != nil && time.Since(*engagedAt) < n.config.LeaderTimeout,
+		Objects:    s.IsLeader && s.InTouch || electing,
 	}}
 }
 
@@ -227,10 +256,10 @@ func (e *elector) campaign(ctx context.Context, wanted func(now standing) bool, 
 	if now := e.standing(); !now.GetEligible() || !wanted(now) {
 		return false
 	}
-	e.engage()
 	if n.raft.State() != raft.Follower {
 		after = max(after, n.raft.CurrentTerm()+1) // A candidate ignores TimeoutNow.
 	}
+	e.bid.Store(&bid{term: max(after, n.raft.CurrentTerm()) + 1, began: time.Now()})
 	if after > n.raft.CurrentTerm() && !n.inbox.follow(ID{}, after) {
 		return false
 	}

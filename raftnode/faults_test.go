@@ -118,6 +118,22 @@ func TestAFollowerCutOffFromTheLeaderCausesNoElection(t *testing.T) {
 	}
 }
 
+func TestALostElectionIsFollowedAtOnceByAnother(t *testing.T) {
+	c := found(t, 3, steady)
+	old, l := c.leader()
+	agree(t, 0, c.servers...)
+	behind, ahead := c.others(old)[0], c.others(old)[1]
+	c.cut(old, behind)
+	write(t, l, 1, 16)
+	if !behind.elector.succeed(t.Context(), l.Term()) {
+		t.Fatal("the follower did not campaign")
+	}
+	eventually(t, "the voter has heard the candidate", func() bool { return ahead.Status().Term > l.Term() })
+	old.kill()
+	c.heal()
+	agree(t, 1, behind, ahead)
+}
+
 // The old leader's uncommitted entries end before, at and after the snapshot.
 func TestASnapshotReplacesAnUncommittedTail(t *testing.T) {
 	for _, beyond := range []int{-1, 0, 3} {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"strings"
+	"time"
 
 	"github.com/hashicorp/raft"
 
@@ -102,9 +103,8 @@ func (in *inbox) vote(ctx context.Context, from ID, v *peerv1.RaftVote) *respons
 		}
 		return &response{Term: result.Term, Ok: result.Granted}
 	}
-	if v.GetTerm() > in.n.Status().Term {
-		in.n.elector.engage()
-	}
+	asked := new(time.Now())
+	earlier := in.n.elector.votedAt.Swap(asked)
 	defer in.n.monitor.bell.ring()
 	result, err := submit[raft.RequestVoteResponse](ctx, in, &raft.RequestVoteRequest{
 		RPCHeader: from.header(), Term: v.GetTerm(), LastLogIndex: v.GetLastIndex(), LastLogTerm: v.GetLastTerm(),
@@ -112,6 +112,11 @@ func (in *inbox) vote(ctx context.Context, from ID, v *peerv1.RaftVote) *respons
 	})
 	if err != nil {
 		return &response{}
+	}
+	if result.Granted {
+		in.n.elector.votedAt.CompareAndSwap(asked, new(time.Now()))
+	} else {
+		in.n.elector.votedAt.CompareAndSwap(asked, earlier)
 	}
 	return &response{Term: result.Term, Ok: result.Granted}
 }

@@ -164,7 +164,6 @@ func (m *monitor) tendSpell(term uint64, leading bool, s Status) *Leadership {
 	if l == nil || l.term != term {
 		l = newLeadership(n, term)
 		n.spell.Store(l)
-		n.elector.settle()
 		l.start()
 	}
 	l.syncRoster()
@@ -182,6 +181,8 @@ func (m *monitor) react(old, v *view) {
 	n := m.n
 	if !v.HasLeader {
 		n.elector.bell.ring()
+	} else if !old.HasLeader || v.Term != old.Term {
+		n.elector.settle()
 	}
 	switch {
 	case n.ctx.Err() != nil:

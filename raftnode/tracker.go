@@ -71,9 +71,6 @@ func (t *tracker) ping(from ID, p *peerv1.RaftPing) uint64 {
 			return
 		}
 		now := time.Now()
-		if t.at.IsZero() {
-			t.n.elector.settle()
-		}
 		t.at, t.commit = now, max(t.commit, p.GetCommitIndex())
 		if t.firstCommit == 0 {
 			t.firstCommit = t.commit

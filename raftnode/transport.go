@@ -92,6 +92,9 @@ func (t transport) InstallSnapshot(id raft.ServerID, _ raft.ServerAddress, req *
 
 func (t transport) vote(id raft.ServerID, v *peerv1.RaftVote) (term uint64, granted bool, err error) {
 	answer, err := t.n.peers.get(parseID(id)).ask(t.n.ctx, &request{Kind: &peerv1.RaftExchangeRequest_Vote{Vote: v}})
+	if !answer.GetOk() && !v.GetPreVote() {
+		t.n.elector.refused(v.GetTerm())
+	}
 	if err != nil {
 		return 0, false, errNoVote
 	}
