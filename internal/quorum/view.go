@@ -108,6 +108,7 @@ func (m *Manager) learn(change func(*known)) {
 	defer p.mu.Unlock()
 	change(&p.known)
 	old, view := p.current.Load(), m.compose(p.known)
+	p.known.noteLeader(view.Leader) // A voter that is removed goes on with the leader it had.
 	if view.equal(old) {
 		return
 	}
