@@ -1,0 +1,208 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"strings"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc"
+
+	"github.com/rollcall/rollcall/internal/fault"
+	pb "github.com/rollcall/rollcall/proto/rollcall/v1"
+)
+
+// stalePatience is how long a stale read waits for the leader before it turns to any node.
+const stalePatience = 250 * time.Millisecond
+
+// conn is the connection that Client.Conn returns.
+type conn struct{ *finder }
+
+func (c conn) Invoke(ctx context.Context, method string, request, response any, _ ...grpc.CallOption) error {
+	if read, ok := request.(interface{ GetStale() bool }); ok && read.GetStale() {
+		return c.readStale(ctx, call{method: method, request: request, response: response})
+	}
+	return c.invoke(ctx, call{method: method, request: request, response: response})
+}
+
+func (c conn) NewStream(ctx context.Context, desc *grpc.StreamDesc, method string, options ...grpc.CallOption) (grpc.ClientStream, error) {
+	var stream grpc.ClientStream
+	err := c.persist(ctx, call{}, func(r *route) (err error) {
+		release := sync.OnceFunc(r.link.hold().release)
+		stream, err = r.link.conn.NewStream(ctx, desc, method, append([]grpc.CallOption{grpc.OnFinish(func(error) { release() })}, options...)...)
+		if err != nil {
+			release()
+			if why := fault.From(err); why.Reason == fault.UnknownOutcome {
+				return fault.Unreachable.Errorf("%v", why)
+			}
+		}
+		return err
+	})
+	return stream, err
+}
+
+// A call is one unary request.
+type call struct {
+	method            string
+	request, response any
+	// patient waits for a leader as long as the context allows, even if it has no deadline.
+	patient bool
+	// sent, if not nil, is set to when the last attempt began.
+	sent *time.Time
+}
+
+// repeatable reports whether sending the call twice does no more than sending it once.
+func (c call) repeatable() bool {
+	switch request := c.request.(type) {
+	case *pb.RegisterRequest, *pb.HeartbeatRequest, *pb.SafeToStopRequest, *pb.AddVoterRequest, *pb.RemoveVoterRequest:
+		return true
+	case *pb.EvictMemberRequest:
+		return request.Epoch != 0
+	case interface{ GetSequence() uint64 }:
+		return request.GetSequence() != 0
+	}
+	return c.reads()
+}
+
+func (c call) reads() bool {
+	return strings.HasPrefix(c.method, "/"+pb.Cluster_ServiceDesc.ServiceName+"/") || c.method == pb.Admin_SafeToStop_FullMethodName
+}
+
+func (f *finder) invoke(ctx context.Context, c call) error {
+	return f.persist(ctx, c, func(r *route) error {
+		if c.sent != nil {
+			*c.sent = time.Now()
+		}
+		return r.invoke(ctx, c)
+	})
+}
+
+func (r *route) invoke(ctx context.Context, c call) error {
+	r.begin()
+	err := r.pipe.Invoke(ctx, c.method, c.request, c.response)
+	r.end(err == nil || ctx.Err() == nil)
+	return err
+}
+
+// persist makes attempts on the present route for as long as another one is safe and worth making.
+// A first attempt that succeeds takes no lock and no timer here.
+func (f *finder) persist(ctx context.Context, c call, attempt func(*route) error) error {
+	var last *fault.Error
+	// unsure is set once an attempt at a write may have taken effect.
+	var unsure bool
+	var waiting context.Context
+	for r, pause := f.current.Load(), f.retryBackoff; ; pause = min(2*pause, max(maxBackoff, f.retryBackoff)) {
+		if r != nil {
+			err := attempt(r)
+			if err == nil {
+				return nil
+			}
+			why := fault.From(err)
+			if ctx.Err() != nil && !why.NotApplied() {
+				return f.interrupted(ctx, c, last)
+			}
+			if last = why; !why.Passing() {
+				return why
+			}
+			if why.Reason != fault.Busy && why.Reason != fault.Restoring {
+				r.failed(why)
+			}
+			if !why.NotApplied() && !c.repeatable() {
+				return why
+			}
+			unsure = unsure || !why.NotApplied() && !c.reads()
+		}
+		if waiting == nil {
+			var cancel context.CancelFunc
+			waiting, cancel = f.bound(ctx, c.patient)
+			defer cancel()
+		}
+		var err error
+		if r, err = f.next(waiting, r, pause, last); err != nil && unsure {
+			return because(errUnsure, err)
+		} else if err != nil {
+			return err
+		}
+	}
+}
+
+var errUnsure = fault.UnknownOutcome.Errorf("the write was not answered, and may have happened")
+
+// bound limits a wait for a leader to the request timeout, unless ctx has a deadline of its own.
+func (f *finder) bound(ctx context.Context, patient bool) (context.Context, context.CancelFunc) {
+	if _, has := ctx.Deadline(); has || patient {
+		return ctx, func() {}
+	}
+	return context.WithTimeout(ctx, f.requestTimeout)
+}
+
+// next returns the route for another attempt: a new one at once, or the same after a pause.
+func (f *finder) next(ctx context.Context, tried *route, pause time.Duration, last *fault.Error) (*route, error) {
+	if tried != nil {
+		select {
+		case <-tried.serving.Done():
+			f.withdraw(tried)
+		case <-time.After(pause):
+		case <-ctx.Done():
+		}
+		if ctx.Err() != nil && tried.serving.Err() == nil && last.NotApplied() {
+			return nil, because(last, ctx.Err())
+		}
+	}
+	if ctx.Err() != nil || f.tasks.ctx.Err() != nil {
+		return nil, f.gaveUp(ctx)
+	}
+	return f.await(ctx)
+}
+
+// interrupted is the error of a call whose context ended while it was in flight.
+func (f *finder) interrupted(ctx context.Context, c call, earlier *fault.Error) error {
+	err, trouble := fault.From(ctx.Err()), cmp.Or(f.trouble.Load(), earlier)
+	switch {
+	case trouble == nil || err.Reason == fault.Canceled:
+		return err
+	case c.reads():
+		return because(trouble, err)
+	}
+	return because(err, trouble)
+}
+
+// readStale reads from the leader if it answers, and otherwise from any node that does.
+func (f *finder) readStale(ctx context.Context, c call) error {
+	var avoid *link
+	if r := f.current.Load(); r != nil {
+		brief, cancel := context.WithTimeout(ctx, stalePatience)
+		defer cancel()
+		if err := r.invoke(brief, c); err == nil || !fault.From(err).Passing() {
+			return err
+		}
+		avoid = r.link
+	}
+	bounded, cancel := f.bound(ctx, false)
+	defer cancel()
+	waiting, stop := f.tasks.bind(bounded)
+	defer stop()
+	for manager := f.newManager(); ; {
+		f.mu.Lock()
+		prefer := f.lastStale // The pages of one listing come from one node.
+		f.mu.Unlock()
+		found, err := f.search(waiting, manager, quest{leaderless: true, prefer: prefer, avoid: avoid})
+		if err != nil {
+			return err
+		}
+		f.mu.Lock()
+		f.lastStale = found.link
+		f.mu.Unlock()
+		err = found.link.conn.Invoke(ctx, c.method, c.request, c.response)
+		found.link.release()
+		if err == nil {
+			return nil
+		}
+		why := fault.From(err)
+		if avoid = found.link; !why.Passing() || errors.Is(why, fault.Timeout) || !sleep(waiting, f.retryBackoff) {
+			return why
+		}
+	}
+}

@@ -1,0 +1,220 @@
+package client
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/rollcall/rollcall/internal/fault"
+	pb "github.com/rollcall/rollcall/proto/rollcall/v1"
+)
+
+// writerLinger is how long a writer's goroutine waits for another job before it ends.
+const writerLinger = 100 * time.Millisecond
+
+// A job is one caller's write: a function, or else a small change of items, which may share a
+// request with its neighbours.
+type job struct {
+	run   func(*writer) error
+	put   []*pb.Item
+	drop  []string
+	bytes int
+	// anyEpoch runs the job even if the epoch is over, and firm even if its caller has gone.
+	anyEpoch, firm bool
+
+	done chan struct{}
+	err  error
+}
+
+func (j *job) settle(err error) {
+	j.err = err
+	close(j.done)
+}
+
+// A writer makes a member's writes, one numbered request at a time, and remembers what a new epoch
+// must be told. It has a goroutine only while it has work. Its queue holds one job for each blocked
+// caller and each resignation.
+type writer struct {
+	member *Membership
+	wake   chan struct{}
+	// refusal is why the member has no epoch, if the cluster has said.
+	refusal atomic.Pointer[fault.Error]
+
+	mu      sync.Mutex
+	queue   []*job
+	running bool
+
+	// These belong to the goroutine. They hold only what was acknowledged.
+	sequence        uint64
+	ready, draining bool
+	items           map[string]string
+	// dormant is set while the cluster holds items of an earlier epoch.
+	dormant bool
+}
+
+func (w *writer) init(m *Membership) {
+	w.member, w.wake, w.ready = m, make(chan struct{}, 1), !m.member.NotReady
+}
+
+// do blocks until the job is done or ctx ends.
+func (w *writer) do(ctx context.Context, j *job) error {
+	if ctx.Err() != nil && !j.firm {
+		return fault.From(ctx.Err())
+	}
+	w.submit(j)
+	select {
+	case <-j.done:
+		return j.err
+	case <-ctx.Done():
+	}
+	w.mu.Lock()
+	i := slices.Index(w.queue, j)
+	dropped := i >= 0 && !j.firm
+	if dropped {
+		w.queue = slices.Delete(w.queue, i, i+1)
+	}
+	w.mu.Unlock()
+	switch refusal := w.refusal.Load(); {
+	case dropped && refusal != nil:
+		return because(refusal, ctx.Err())
+	case dropped:
+		return w.member.client.gaveUp(ctx)
+	}
+	return because(errUnsure, w.member.client.finder.interrupted(ctx, call{}, nil))
+}
+
+func (w *writer) submit(j *job) {
+	j.done = make(chan struct{})
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if !w.running {
+		if w.running = w.member.Err() == nil && w.member.client.tasks.start(w.run); !w.running {
+			j.settle(w.member.ended())
+			return
+		}
+	}
+	w.queue = append(w.queue, j)
+	signal(w.wake)
+}
+
+// ended is Err for a caller that has seen the membership or its Client end.
+func (m *Membership) ended() error {
+	<-m.ctx.Done()
+	return m.Err()
+}
+
+func (w *writer) run() {
+	idle := time.NewTimer(writerLinger)
+	defer idle.Stop()
+	for busy := true; ; {
+		select {
+		case <-w.wake:
+			busy = true
+			w.drain()
+			continue
+		case <-idle.C:
+			idle.Reset(writerLinger)
+		case <-w.member.ctx.Done():
+			busy = false
+			w.drain()
+		}
+		w.mu.Lock()
+		w.running, busy = busy || len(w.queue) > 0, false
+		running := w.running
+		w.mu.Unlock()
+		if !running {
+			return
+		}
+	}
+}
+
+// drain does all the jobs. They stay in the queue, where a caller can take its own back, until
+// there is somewhere to send them.
+func (w *writer) drain() {
+	for m := w.member; ; {
+		w.mu.Lock()
+		if len(w.queue) == 0 {
+			w.mu.Unlock()
+			return
+		}
+		anyEpoch := w.queue[0].anyEpoch
+		w.mu.Unlock()
+		var err error
+		if !anyEpoch {
+			err = w.revive()
+		}
+		if err == nil {
+			_, err = m.client.finder.await(m.ctx)
+		}
+		if m.ctx.Err() != nil {
+			err = m.Err()
+		}
+		switch jobs := w.take(); {
+		case err != nil:
+			settleAll(jobs, err)
+		case len(jobs) == 1 && jobs[0].run != nil:
+			jobs[0].settle(jobs[0].run(w))
+		case len(jobs) > 0:
+			w.announceTogether(jobs)
+		}
+	}
+}
+
+func settleAll(jobs []*job, err error) {
+	for _, j := range jobs {
+		j.settle(err)
+	}
+}
+
+// take removes the next job from the queue, with those that can share its request.
+func (w *writer) take() []*job {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	jobs := slices.Clone(w.queue[:sharing(w.queue)])
+	w.queue = slices.Delete(w.queue, 0, len(jobs))
+	return jobs
+}
+
+// A stamp is what each of a member's writes begins with.
+type stamp struct {
+	id, incarnation string
+	epoch, sequence uint64
+}
+
+type writeResponse interface{ GetRevision() uint64 }
+
+// A sender is writer.send or writer.write.
+type sender func(method string, response writeResponse, request func(stamp) proto.Message) error
+
+// send makes one write in the present epoch, and keeps at it until the cluster has answered or the
+// membership is over.
+func (w *writer) send(method string, response writeResponse, request func(stamp) proto.Message) error {
+	m, e := w.member, w.member.epoch.Load()
+	w.sequence++
+	err := m.client.finder.invoke(m.ctx, call{method: method, response: response, patient: true,
+		request: request(stamp{m.ID(), m.incarnation, e.number, w.sequence})})
+	if err == nil {
+		m.wrote(response.GetRevision())
+		return nil
+	}
+	if m.refused(e, err); m.ctx.Err() != nil {
+		return m.Err()
+	}
+	return err
+}
+
+// write is send for a write that still holds in a new epoch.
+func (w *writer) write(method string, response writeResponse, request func(stamp) proto.Message) error {
+	for {
+		if err := w.send(method, response, request); !epochOver(err) {
+			return err
+		}
+		if err := w.revive(); err != nil {
+			return err
+		}
+	}
+}
