@@ -119,6 +119,9 @@ func (w *writer) revive() error {
 		}
 		if restored = err == nil; restored {
 			m.log(slog.LevelInfo, "the member is registered anew", "epoch", m.Epoch())
+		} else if m.roles.closing() && m.epoch.Load().ctx.Err() != nil {
+			m.finish(ErrLeft) // Leave is waiting, and there is no epoch to end.
+			return ErrLeft
 		} else if !epochOver(err) {
 			w.refusal.Store(fault.From(err))
 			m.log(slog.LevelWarn, "the member cannot register anew, and keeps trying", "err", err)

@@ -88,7 +88,7 @@ func (m *Manager) Expects(r Request, now time.Time) bool {
 
 func (m *Manager) awaits(r Request) bool {
 	e, ok := m.entries[slot{r.Node, r.Kind}]
-	return ok && e.awaited == r.Correlation
+	return ok && e.awaited != 0 && e.awaited == r.Correlation
 }
 
 // Extend gives a request whose partial answer was expected a full timeout from now. The caller may
