@@ -14,6 +14,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -57,6 +58,7 @@ func (r *Report) Reasons() string {
 type Checker struct {
 	interval time.Duration
 	logger   *slog.Logger
+	expired  atomic.Bool
 
 	// mu is held during a run, which timeLimit bounds.
 	mu      sync.Mutex
@@ -78,7 +80,7 @@ func New(interval time.Duration, logger *slog.Logger, checks ...Check) *Checker 
 func (c *Checker) Report() *Report {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if !time.Now().Before(c.expires) {
+	if c.expired.Swap(false) || !time.Now().Before(c.expires) {
 		c.report = c.run()
 		c.expires = time.Now().Add(c.interval)
 	}
@@ -86,11 +88,8 @@ func (c *Checker) Report() *Report {
 }
 
 // Expire makes the next caller run the checks, for when the results are known to have changed.
-func (c *Checker) Expire() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.expires = time.Time{}
-}
+// It does not block.
+func (c *Checker) Expire() { c.expired.Store(true) }
 
 func (c *Checker) run() *Report {
 	ctx, cancel := context.WithTimeout(context.Background(), timeLimit)
