@@ -29,6 +29,7 @@ type Term struct {
 	raft    Raft
 	replica *replica.Replica
 	log     *slog.Logger
+	onEvent []func(*pb.Event)
 	began   time.Time
 	hold    time.Duration
 
@@ -45,8 +46,9 @@ type Term struct {
 }
 
 // Begin takes over the members of a replica that has applied all earlier terms. Call Run next.
-func Begin(raft Raft, r *replica.Replica, config membership.DetectorConfig, log *slog.Logger) *Term {
-	t := &Term{raft: raft, replica: r, log: log, began: time.Now(), watchWake: make(chan struct{}, 1), clerkWake: make(chan struct{}, 1)}
+// Each onEvent is told of the events of this term as they are applied, and must be quick.
+func Begin(raft Raft, r *replica.Replica, config membership.DetectorConfig, log *slog.Logger, onEvent ...func(*pb.Event)) *Term {
+	t := &Term{raft: raft, replica: r, log: log, onEvent: onEvent, began: time.Now(), watchWake: make(chan struct{}, 1), clerkWake: make(chan struct{}, 1)}
 	r.Listen(t.applied, func(m *membership.Machine, contact time.Duration) {
 		t.detector = membership.NewDetector(config, t.now())
 		for standing := range m.Standings(contact) {
@@ -97,6 +99,9 @@ func (t *Term) applied(m *membership.Machine, c *pb.Change) {
 	}
 	for _, e := range c.Events {
 		t.logEvent(e)
+		for _, tell := range t.onEvent {
+			tell(e)
+		}
 	}
 }
 
@@ -126,4 +131,3 @@ func (t *Term) logEvent(e *pb.Event) {
 	}
 	t.log.LogAttrs(context.Background(), slog.LevelInfo, message, attrs...)
 }
-

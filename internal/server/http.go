@@ -16,9 +16,11 @@ type webServer struct {
 	listener net.Listener
 }
 
-func newWebServer(n *node, calls grpc.ClientConnInterface, _ grpc.ServiceRegistrar, listener net.Listener) *webServer {
+func newWebServer(n *node, calls grpc.ClientConnInterface, listener net.Listener) *webServer {
+	mounts := n.health.Handlers()
+	mounts["GET /metrics"] = n.metrics.Handler()
 	return &webServer{listener: listener, server: httpapi.NewServer(httpapi.Config{
-		Conn: calls, Loopback: listener.Addr().(*net.TCPAddr).IP.IsLoopback(),
+		Conn: calls, Mounts: mounts, Loopback: listener.Addr().(*net.TCPAddr).IP.IsLoopback(),
 		HeartbeatInterval: n.settings.HeartbeatInterval, Pprof: n.settings.Pprof,
 	}, n.log)}
 }

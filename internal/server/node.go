@@ -14,7 +14,9 @@ import (
 	"github.com/rollcall/rollcall/internal/config"
 	"github.com/rollcall/rollcall/internal/fault"
 	"github.com/rollcall/rollcall/internal/feed"
+	"github.com/rollcall/rollcall/internal/health"
 	"github.com/rollcall/rollcall/internal/leader"
+	"github.com/rollcall/rollcall/internal/metrics"
 	"github.com/rollcall/rollcall/internal/quorum"
 	"github.com/rollcall/rollcall/internal/replica"
 	"github.com/rollcall/rollcall/internal/rpc"
@@ -38,6 +40,8 @@ type node struct {
 	replica *replica.Replica
 	quorum  *quorum.Manager
 	peers   *peers
+	health  *health.Checker
+	metrics *metrics.Metrics
 
 	role  atomic.Pointer[role]
 	ready chan struct{}
@@ -103,6 +107,7 @@ func openNode(settings config.Settings, log *slog.Logger, options []Option) (_ *
 	}
 	n.quorum.Attach(n.raft)
 	n.peers = newPeers()
+	n.health, n.metrics = n.newChecker(), metrics.New(n.sample)
 	n.ctx, n.cancel = context.WithCancel(context.Background())
 	return n, nil
 }
@@ -128,7 +133,7 @@ func (n *node) followRole(ctx context.Context) error {
 		if next.term = old.term; next.leadership != old.leadership {
 			spell.Wait()
 			if next.term = nil; next.leadership != nil {
-				next.term = leader.Begin(next.leadership, n.replica, n.detectorConfig(), n.log)
+				next.term = leader.Begin(next.leadership, n.replica, n.detectorConfig(), n.log, n.metrics.CountEvent)
 				line := fmt.Sprintf("node %d leads term %d", n.settings.NodeID, next.leadership.Term())
 				spell.Go(func() { next.term.Run(line) })
 			}
@@ -174,6 +179,7 @@ func (n *node) publish(old, next *role) {
 	case <-n.ready:
 	default:
 		if next.current && (next.term != nil || next.Leader.LeaderId != n.settings.NodeID) {
+			n.health.Expire()
 			close(n.ready)
 		}
 	}

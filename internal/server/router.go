@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"path"
 	"time"
 
 	"google.golang.org/grpc"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/rollcall/rollcall/internal/fault"
 	"github.com/rollcall/rollcall/internal/leader"
+	"github.com/rollcall/rollcall/internal/metrics"
 	"github.com/rollcall/rollcall/internal/rpc"
 )
 
@@ -35,6 +37,7 @@ type method struct {
 	service  any
 	handler  grpc.MethodHandler
 	response protoreflect.MessageType
+	counters metrics.Method
 }
 
 func newRouter(n *node) *router {
@@ -54,7 +57,8 @@ func (r *router) registrar(server *grpc.Server) grpc.ServiceRegistrar {
 		for _, m := range desc.Methods {
 			name := "/" + desc.ServiceName + "/" + m.MethodName
 			if p, routed := policies[name]; routed {
-				r.methods[name] = &method{policy: p, name: name, service: service, handler: m.Handler, response: responseType(desc.ServiceName + "." + m.MethodName)}
+				r.methods[name] = &method{policy: p, name: name, service: service, handler: m.Handler, response: responseType(desc.ServiceName + "." + m.MethodName),
+					counters: r.node.metrics.Method(m.MethodName)}
 			}
 		}
 	})
@@ -106,10 +110,11 @@ func (r *router) interceptUnary(ctx context.Context, request any, info *grpc.Una
 	return r.route(ctx, m, request, handler)
 }
 
-func (r *router) interceptStream(service any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
+func (r *router) interceptStream(service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
 	if err := r.admit(stream.Context()); err != nil {
 		return err
 	}
+	defer r.node.metrics.OpenStream(path.Base(info.FullMethod))()
 	return handler(service, stream)
 }
 

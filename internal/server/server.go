@@ -117,8 +117,9 @@ func (s *Server) run() error {
 	pb.RegisterAdminServer(routed, &adminService{node: n})
 	n.quorum.Register(routed)
 	n.raft.Register(rpcServer)
+	n.health.Register(rpcServer)
 	reflection.Register(rpcServer)
-	web := newWebServer(n, calls, rpcServer, s.httpListener)
+	web := newWebServer(n, calls, s.httpListener)
 
 	tasks, ctx := errgroup.WithContext(n.ctx)
 	tasks.Go(func() error { return unless(grpc.ErrServerStopped, rpcServer.Serve(s.grpcListener)) })
@@ -126,6 +127,7 @@ func (s *Server) run() error {
 	tasks.Go(func() error { return unless(context.Canceled, n.quorum.Run(ctx)) })
 	tasks.Go(func() error { return n.followRole(ctx) })
 	tasks.Go(func() error { return n.keepTime(ctx) })
+	tasks.Go(func() error { return n.notifySystemd(ctx) })
 	n.log.Info("listening", "grpc", s.Addr(), "http", s.HTTPAddr(), "dir", n.settings.DataDir)
 
 	var fatal error
