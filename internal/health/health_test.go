@@ -199,7 +199,9 @@ func TestSystemdIsToldWhatIsAwaitedAndThenOfReadiness(t *testing.T) {
 	var quorum lamp
 	quorum.broken.Store(true)
 	done := make(chan error)
-	go func() { done <- New(time.Millisecond, quiet, quorum.check("quorum", true)).NotifySystemd(t.Context(), socket) }()
+	go func() {
+		done <- New(time.Millisecond, quiet, quorum.check("quorum", true)).NotifySystemd(t.Context(), socket)
+	}()
 	for _, want := range []string{"STATUS=not ready: quorum: it is broken", "READY=1\nSTATUS="} {
 		notice := make([]byte, 1024)
 		if n, _, err := systemd.ReadFrom(notice); err != nil || string(notice[:n]) != want {

@@ -47,7 +47,7 @@ func New(sample func() Sample) *Metrics {
 			Name: "rollcall_request_errors_total", Help: "Unary calls that this node refused or failed.",
 		}, []string{"method", "reason"}),
 		streams: factory.NewGaugeVec(prometheus.GaugeOpts{Name: "rollcall_streams", Help: "Open gRPC streams."}, []string{"method"}),
-		events: map[pb.EventKind]prometheus.Counter{},
+		events:  map[pb.EventKind]prometheus.Counter{},
 	}
 	events := factory.NewCounterVec(prometheus.CounterOpts{
 		Name: "rollcall_events_total", Help: "Events that were committed while this node led.",
