@@ -61,15 +61,18 @@ func (r *replica) run() {
 	l := r.l
 	ticker := time.NewTicker(l.n.config.pingInterval())
 	defer ticker.Stop()
+	appeared := r.peer.appeared.next()
 	for due := true; r.ctx.Err() == nil; {
-		wake, appeared := (<-chan struct{})(r.bell), r.peer.appeared.next()
+		news := r.bell
 		if err := r.ping(due); err != nil {
 			r.note(func(*Progress) { r.failing = true })
-			wake = appeared // Do not dial a dead peer for every read.
+			news = nil // Do not dial a dead peer for every read.
 		}
 		select {
-		case <-wake:
-			due = wake == appeared
+		case <-news:
+			due = false
+		case <-appeared:
+			due, appeared = true, r.peer.appeared.next()
 		case <-ticker.C:
 			due = true
 		case <-r.ctx.Done():
@@ -119,10 +122,10 @@ func (r *replica) ping(due bool) error {
 	return nil
 }
 
-// awaitContact waits for the follower to answer a ping.
-func (r *replica) awaitContact() error {
+// await waits for a channel from r.contacted: for the follower to answer a ping.
+func (r *replica) await(contact <-chan struct{}) error {
 	select {
-	case <-r.contacted.next():
+	case <-contact:
 		return nil
 	case <-r.ctx.Done():
 		return ErrNotLeader
@@ -169,9 +172,10 @@ func (r *replica) append(req *raft.AppendEntriesRequest) (*response, error) {
 		if len(rest) == 0 && (sent || len(req.Entries) > 0) {
 			break
 		}
+		contact := r.contacted.next()
 		answer, err := r.sendEntries(previous, rest[:fitting(rest)], req.LeaderCommitIndex)
 		if sent = err == nil; !sent {
-			if err := r.awaitContact(); err != nil {
+			if err := r.await(contact); err != nil {
 				return nil, err
 			}
 		} else if !answer.GetOk() {
@@ -222,8 +226,8 @@ func (r *replica) sendEntries(previous position, entries []*raft.Log, commit uin
 }
 
 func (r *replica) sendSnapshot(info snapshotInfo, data io.Reader) (*response, error) {
-	if r.lapsed(time.Now()) {
-		if err := r.awaitContact(); err != nil {
+	if contact := r.contacted.next(); r.lapsed(time.Now()) {
+		if err := r.await(contact); err != nil {
 			return nil, err
 		}
 	}

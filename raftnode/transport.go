@@ -69,7 +69,7 @@ func (t transport) AppendEntries(id raft.ServerID, _ raft.ServerAddress, req *ra
 	if req.PrevLogEntry == 0 && len(req.Entries) == 0 {
 		// Pings do the work of heartbeats, so the next answer to one answers this.
 		*resp = raft.AppendEntriesResponse{Term: req.Term, Success: true}
-		return r.awaitContact()
+		return r.await(r.contacted.next())
 	}
 	answer, err := r.append(req)
 	*resp = raft.AppendEntriesResponse{Term: answer.GetTerm(), Success: answer.GetOk(), LastLog: answer.GetIndex(), NoRetryBackoff: answer.GetRetryAtOnce()}
