@@ -46,7 +46,7 @@ func (c *cluster) welcome(status *pb.GetStatusResponse) error {
 		try(suggestion[1], append([]string{os.Args[0]}, strings.Fields(suggestion[0])...)...)
 	}
 	if len(c.members) > 0 {
-		try(c.members[0].name+" turns suspect, then dead, and loses its role", "kill", "-9", fmt.Sprint(c.members[0].cmd.Process.Pid))
+		try(c.members[0].name+" turns suspect at once, and dead after 5s", "kill", "-9", fmt.Sprint(c.members[0].cmd.Process.Pid))
 	}
 	if leader := int(status.LeaderId) - 1; c.Nodes >= 3 && leader >= 0 && leader < c.Nodes {
 		try("another node takes the lead", "kill", "-9", fmt.Sprint(c.nodes[leader].cmd.Process.Pid))

@@ -37,8 +37,15 @@ func ChangeRows(t *Table, c *pb.Change) {
 	for _, m := range c.RemovedMembers {
 		t.Row(when, revision, "member", m.Id, "removed")
 	}
+	// A record explains only its state, and an event also a change of its flags.
+	reasons := map[string]string{}
+	for _, e := range c.Events {
+		if e.Role == "" {
+			reasons[e.MemberId] = e.Reason
+		}
+	}
 	for _, m := range c.Members {
-		t.Row(when, revision, "member", m.Id, explained(State(m), m.Reason))
+		t.Row(when, revision, "member", m.Id, explained(State(m), cmp.Or(reasons[m.Id], m.Reason)))
 	}
 	if items := c.Items; items != nil {
 		if items.Cleared {

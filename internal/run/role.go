@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"strconv"
 	"sync"
 	"time"
@@ -75,6 +76,7 @@ func (c *candidacy) turn(ctx context.Context, token uint64) error {
 			return nil
 		}
 	}
+	c.Logger.Info("acting as primary", "role", c.Role, "token", token)
 	if c.guardian == nil {
 		<-ctx.Done()
 		return nil
@@ -93,9 +95,11 @@ func (c *candidacy) turn(ctx context.Context, token uint64) error {
 		case c.once != nil:
 			c.err = fmt.Errorf("the job was stopped, and will not run again in this period: %w", cause)
 		default:
-			if !errors.Is(cause, client.ErrHandover) {
-				c.Logger.Warn("command stopped until the member is primary again", "role", c.Role, "cause", cause)
+			level := slog.LevelWarn
+			if errors.Is(cause, client.ErrHandover) {
+				level = slog.LevelInfo
 			}
+			c.Logger.Log(ctx, level, "command stopped until the member is primary again", "role", c.Role, "cause", cause)
 			// The guardian may have acted on a lease that was renewed a moment later.
 			if sleep(ctx, c.lease.interval()) {
 				continue

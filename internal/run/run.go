@@ -90,6 +90,7 @@ func (r *runner) run() (int, error) {
 		m, err := r.client.Join(attending, r.Member)
 		if err == nil {
 			r.member.Store(m)
+			r.Logger.Info("joined", "member", m.ID(), "epoch", m.Epoch())
 			close(joined)
 			background.Go(func() { r.watchMembership(m) })
 			err = r.upkeep(attending, m)
