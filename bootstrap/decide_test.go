@@ -106,7 +106,8 @@ func TestDecisions(t *testing.T) {
 	}
 }
 
-// Three nodes greet each other one message at a time, while one of them may lose its disk.
+// Three nodes greet each other one message at a time, while the third may lose its disk, and with
+// it the way to the first.
 func TestAtMostOneFoundingGetsAMajority(t *testing.T) {
 	type node struct {
 		Newcomer
@@ -125,6 +126,9 @@ func TestAtMostOneFoundingGetsAMajority(t *testing.T) {
 				g := nodes[i].cluster
 				g.Peer, g.List = voters.Peer{ID: nodes[i].ID}, nodes[i].List()
 				n.answers = append(n.answers, Answer{Asked: three[i], Greeting: g})
+				if i == 0 && n.ID.Directory == "new" {
+					down(&n.answers[0])
+				}
 				return
 			}
 			if d := n.Decide(n.answers, n.before); d.Action == Found {
