@@ -23,6 +23,9 @@ const (
 	writeTimeout    = 30 * time.Second
 )
 
+// lingerTime is how long the rest of a refused request is read and dropped.
+const lingerTime = time.Second
+
 // passedHeaders reach the services as if they were gRPC metadata.
 var passedHeaders = []string{"authorization", rpc.ClusterIDHeader}
 
@@ -43,9 +46,7 @@ func (g *guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		err = readBody(w, r)
 	}
 	if err != nil {
-		// Otherwise net/http would wait for more of the body before it answers.
-		header.Set("Connection", "close")
-		writeError(w, err)
+		refuse(w, r, err)
 		return
 	}
 	r.URL.RawQuery = withoutBlanks(r.URL.RawQuery)
@@ -54,6 +55,18 @@ func (g *guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		md.Set(name, r.Header.Values(name)...)
 	}
 	g.next.ServeHTTP(pacedWriter{w}, r.WithContext(metadata.NewIncomingContext(r.Context(), md)))
+}
+
+// refuse answers at once, and then takes the rest of the body for a moment: a client that reads
+// only when it has sent everything would otherwise see a broken connection, and not the answer.
+func refuse(w http.ResponseWriter, r *http.Request, err error) {
+	// Without this, net/http would wait for more of the body before it answers.
+	w.Header().Set("Connection", "close")
+	writeError(w, err)
+	control := http.NewResponseController(w)
+	if control.Flush() == nil && control.SetReadDeadline(time.Now().Add(lingerTime)) == nil {
+		_, _ = io.Copy(io.Discard, r.Body) // However it ends, the connection is closed next.
+	}
 }
 
 func (g *guard) admit(r *http.Request) error {

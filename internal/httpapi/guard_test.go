@@ -84,7 +84,7 @@ func TestSlowClientsAreLetGo(t *testing.T) {
 		"in the header":       {"GET /v1/leader HTTP/1.1\r\nHost: a\r\n", "", headerTimeout},
 		"in the body":         {"POST /v1/members HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\n{", "400 Bad Request", requestTimeout},
 		"between requests":    {"GET /v1/leader HTTP/1.1\r\nHost: a\r\n\r\n", "200 OK", idleTimeout},
-		"before a large body": {"POST /v1/members HTTP/1.1\r\nHost: a\r\nContent-Length: 4194305\r\n\r\n", "TOO_LARGE", time.Second},
+		"before a large body": {"POST /v1/members HTTP/1.1\r\nHost: a\r\nContent-Length: 4194305\r\n\r\n", "TOO_LARGE", lingerTime},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -96,6 +96,18 @@ func TestSlowClientsAreLetGo(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestClientThatSendsAllBeforeItReadsLearnsOfTheLimit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		client := dial(t, new(fakeConn), "POST /v1/members HTTP/1.1\r\nHost: a\r\nContent-Length: 5000000\r\n\r\n")
+		if _, err := client.Write(make([]byte, 5_000_000)); err != nil {
+			t.Fatal(err)
+		}
+		if answer, err := io.ReadAll(client); err != nil || !strings.Contains(string(answer), "TOO_LARGE") {
+			t.Errorf("got %q, %v", answer, err)
+		}
+	})
 }
 
 func TestStreamEndsWhenItsReaderStopsReading(t *testing.T) {

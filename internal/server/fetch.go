@@ -90,6 +90,7 @@ func (rd *reader) next(ctx context.Context, waitOver <-chan time.Time) (feed.Pag
 		select {
 		case <-rd.feed.Changed(rd.cursor):
 		case <-r.over:
+		case <-rd.node.ctx.Done():
 		case <-waitOver:
 			waiting = false
 		case <-ctx.Done():
