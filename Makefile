@@ -1,6 +1,6 @@
 TOOLS := bin/tools
 
-.PHONY: build dev test lint proto
+.PHONY: build dev test lint proto test-prometheus
 
 build:
 	CGO_ENABLED=0 go build -o bin/controller ./cmd/controller
@@ -10,6 +10,9 @@ dev: build
 
 test:
 	go test ./...
+
+test-prometheus:
+	go test -tags tools -count=1 -run Prometheus ./test/tools
 
 lint: $(TOOLS)/buf
 	go vet ./...
