@@ -13,12 +13,14 @@ import (
 // maxHints bounds the addresses that wait to be greeted.
 const maxHints = 32
 
-// book decides what goes into the Raft server's address book. An address that this node has probed
-// stands until the roster stores a newer one, so an old roster never hides a voter that has moved.
+// book holds the addresses that this node or a leader has probed, and passes them to the Raft
+// server. One that this node has probed stands until the roster stores a newer one, so an old
+// roster never hides a voter that has moved.
 type book struct {
 	mu     sync.Mutex
 	node   *raftnode.Node
 	self   voters.Peer
+	where  map[voters.ID]string
 	probed map[voters.ID]bool
 	stored map[voters.ID]string
 	// hints are addresses that others have named, and nobody here has tried.
@@ -26,19 +28,26 @@ type book struct {
 }
 
 func newBook() *book {
-	return &book{probed: map[voters.ID]bool{}, stored: map[voters.ID]string{}, hints: map[string]bool{}}
+	return &book{where: map[voters.ID]string{}, probed: map[voters.ID]bool{}, stored: map[voters.ID]string{}, hints: map[string]bool{}}
 }
 
 func (b *book) attach(node *raftnode.Node, self voters.Peer, remembered []voters.Peer) {
-	b.node, b.self = node, self
+	b.node, b.self, b.where[self.ID] = node, self, self.Address
 	b.fill(remembered)
 }
 
 func (b *book) address(id voters.ID) string {
-	if id == b.self.ID {
-		return b.self.Address
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.where[id]
+}
+
+// set needs the lock.
+func (b *book) set(p voters.Peer) {
+	if p.ID != b.self.ID {
+		b.where[p.ID] = p.Address
+		b.node.SetAddress(raftnode.ID(p.ID), p.Address)
 	}
-	return b.node.Address(raftnode.ID(id))
 }
 
 // peers returns the servers with their addresses, in order of node id.
@@ -55,8 +64,8 @@ func (b *book) fill(peers []voters.Peer) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for _, p := range peers {
-		if p.Address != "" && b.address(p.ID) == "" {
-			b.node.SetAddress(raftnode.ID(p.ID), p.Address)
+		if p.Address != "" && b.where[p.ID] == "" {
+			b.set(p)
 		}
 	}
 }
@@ -66,7 +75,7 @@ func (b *book) confirm(p voters.Peer) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.probed[p.ID] = true
-	b.node.SetAddress(raftnode.ID(p.ID), p.Address)
+	b.set(p)
 }
 
 // follow takes the addresses of a current roster.
@@ -77,7 +86,7 @@ func (b *book) follow(peers []voters.Peer) {
 	for _, p := range peers {
 		before, seen := b.stored[p.ID]
 		if before != p.Address && (seen || !b.probed[p.ID]) {
-			b.node.SetAddress(raftnode.ID(p.ID), p.Address)
+			b.set(p)
 		}
 		stored[p.ID] = p.Address
 	}

@@ -112,6 +112,7 @@ func await(t *testing.T, reached <-chan struct{}) {
 }
 
 func TestTheNextLeaderFinishesAChange(t *testing.T) {
+	t.Parallel()
 	for _, at := range []string{"began", "finished"} {
 		t.Run("adding, stopped when it "+at, func(t *testing.T) {
 			t.Parallel()
@@ -135,7 +136,7 @@ func TestTheNextLeaderFinishesAChange(t *testing.T) {
 			// With node 1 down, the removal may rightly be given up; then it can be repeated.
 			nodes[0].start().ready()
 			if err := <-outcome; err != nil {
-				nodes[1].until(func(d *pb.DescribeQuorumResponse) bool { return settled(d) && len(d.Voters) >= 2 })
+				t.Logf("the first try: %v", err)
 			}
 			eventually(t, func() error { return nodes[1].remove(3) })
 			nodes[1].settles(1, 2)
@@ -198,6 +199,7 @@ func TestRemovingALearnerCallsOffItsPromotion(t *testing.T) {
 }
 
 func TestARemovedVoterStaysAnObserverUntilItIsAdded(t *testing.T) {
+	t.Parallel()
 	for name, down := range map[string]bool{"removed while it leads": false, "removed while it is down": true} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -38,7 +38,8 @@ func (m *Manager) newUpstream() (*client.Client, error) {
 func (m *Manager) checkIn(ctx context.Context) error {
 	var retry time.Duration
 	for ctx.Err() == nil {
-		response, err := m.sendCheckIn(ctx)
+		term := m.views.currentTerm()
+		response, err := m.sendCheckIn(ctx, term)
 		wait := checkInEvery
 		switch {
 		case err != nil:
@@ -50,19 +51,21 @@ func (m *Manager) checkIn(ctx context.Context) error {
 		default:
 			retry = 0
 			m.learn(func(k *known) {
-				k.report, k.reportedAt = response, time.Now()
+				k.report, k.heardAt = response, time.Now()
 				k.noteLeader(response.Leader)
 			})
 			m.views.once(m.log, "the leader reports a problem with this node", response.Problem)
 		}
-		pause(ctx, wait, m.views.newLeader)
+		pause(ctx, wait, term.Done())
 	}
 	return nil
 }
 
-func (m *Manager) sendCheckIn(ctx context.Context) (*peerv1.CheckInResponse, error) {
+// sendCheckIn gives up when the term ends, so that a frozen leader does not hold it.
+func (m *Manager) sendCheckIn(ctx, term context.Context) (*peerv1.CheckInResponse, error) {
 	ctx, cancel := context.WithTimeout(ctx, m.cfg.RequestTimeout)
 	defer cancel()
+	defer context.AfterFunc(term, cancel)()
 	request := &peerv1.CheckInRequest{From: m.identity(), Version: version.String(), Revision: m.cfg.Revision(), WantsVote: m.wantsVote()}
 	switch view := m.View(); {
 	case m.node.Status().IsLeader:

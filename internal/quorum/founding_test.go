@@ -1,6 +1,7 @@
 package quorum_test
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -124,8 +125,30 @@ func TestJoiningGetsPastADeadAddressAndAnUnknownName(t *testing.T) {
 	t.Parallel()
 	first := cluster(t, 1)[0]
 	j := first.joiner(2, true)
-	j.BootstrapServers = fmt.Sprint("gone..invalid:1,", freeAddress(), ",", j.Listen, ",", first.Listen)
-	j.start().ready().settles(1, 2)
+	j.BootstrapServers = fmt.Sprint("gone.invalid:1,", freeAddress(), ",", j.Listen, ",", first.Listen)
+	j.start(resolving(nil), dialing(func(address string) (string, error) {
+		if address == "gone.invalid:1" {
+			return "", noSuchHost("gone.invalid")
+		}
+		return address, nil
+	})).ready().settles(1, 2)
+}
+
+func resolving(names map[string][]string) server.Option {
+	return func(c *quorum.Config) {
+		c.LookupHost = func(_ context.Context, host string) ([]string, error) { return names[host], nil }
+	}
+}
+
+func TestJoiningThroughANameWhoseFirstAddressIsTheNodeItself(t *testing.T) {
+	t.Parallel()
+	first := cluster(t, 1)[0]
+	j := first.joiner(2, true)
+	j.BootstrapServers = "all.invalid:1"
+	routes := map[string]string{"all.invalid:1": j.Listen, "127.0.0.2:1": j.Listen, "127.0.0.3:1": first.Listen}
+	j.start(resolving(map[string][]string{"all.invalid": {"127.0.0.2", "127.0.0.3"}}), dialing(func(address string) (string, error) {
+		return cmp.Or(routes[address], address), nil
+	})).ready().settles(1, 2)
 }
 
 func TestANodeWithBootstrapServersOrAClusterIDNeverFounds(t *testing.T) {

@@ -157,7 +157,7 @@ func (m *Manager) askEachAddress(ctx context.Context, target bootstrap.Node, ans
 	host, port, _ := net.SplitHostPort(target.Address)
 	lookup, cancel := context.WithTimeout(ctx, m.cfg.RequestTimeout)
 	defer cancel()
-	ips, _ := net.DefaultResolver.LookupHost(lookup, host)
+	ips, _ := m.cfg.LookupHost(lookup, host)
 	if len(ips) < 2 {
 		return
 	}

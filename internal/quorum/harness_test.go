@@ -3,6 +3,7 @@ package quorum_test
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
@@ -28,6 +29,10 @@ const patience = 30 * time.Second
 
 func TestMain(m *testing.M) {
 	lastPort.Store(12000 + rand.Int32N(7000))
+	// These tests mostly wait for timeouts, so more of them fit side by side than there are cores.
+	if err := flag.Set("test.parallel", "8"); err != nil {
+		panic(err)
+	}
 	goleak.VerifyTestMain(m)
 }
 

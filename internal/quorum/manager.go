@@ -12,6 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -50,8 +51,10 @@ type Config struct {
 
 	Records Records
 	// Revision returns the revision that this node serves.
-	Revision                     func() uint64
-	DialOptions                  []grpc.DialOption
+	Revision    func() uint64
+	DialOptions []grpc.DialOption
+	// LookupHost lists the addresses of a bootstrap name. The default is the system's resolver.
+	LookupHost                   func(ctx context.Context, host string) ([]string, error)
 	RequestTimeout, RetryBackoff time.Duration
 	Logger                       *slog.Logger
 }
@@ -94,6 +97,9 @@ func New(cfg Config) (*Manager, error) {
 	}
 	cfg.RequestTimeout = cmp.Or(cfg.RequestTimeout, 2*time.Second)
 	cfg.RetryBackoff = cmp.Or(cfg.RetryBackoff, 20*time.Millisecond)
+	if cfg.LookupHost == nil {
+		cfg.LookupHost = net.DefaultResolver.LookupHost
+	}
 	m := &Manager{
 		cfg:    cfg,
 		self:   voters.Peer{ID: voters.ID(identity.ID), Address: advertise},

@@ -23,8 +23,8 @@ func (n *node) knowsAddresses(nodes ...*node) {
 	})
 }
 
-// stored waits until some leader has logged where each node is, which follows its probe.
-func stored(nodes []*node) {
+// allMeet waits until the leader hears from every node, and each knows where the others are.
+func allMeet(nodes []*node) {
 	nodes[0].until(func(d *pb.DescribeQuorumResponse) bool {
 		return !slices.ContainsFunc(d.Voters, func(r *pb.Replica) bool { return r.Version == "" || !r.Reachable })
 	})
@@ -36,16 +36,30 @@ func stored(nodes []*node) {
 func TestAVoterReturnsAtANewAddress(t *testing.T) {
 	t.Parallel()
 	nodes := cluster(t, 3)
-	stored(nodes)
+	allMeet(nodes)
 	moved := nodes[2].stop()
 	moved.Listen, moved.Voters = freeAddress(), ""
 	moved.start().ready()
-	stored(nodes)
+	allMeet(nodes)
 	nodes[0].stop()
 	moved.lead().settles(1, 2, 3)
 }
 
+func TestAVoterThatReturnsWithAnUnreachableAddressIsToldSo(t *testing.T) {
+	t.Parallel()
+	nodes := cluster(t, 3)
+	allMeet(nodes)
+	nodes[2].stop().Advertise = freeAddress()
+	nodes[2].start().logs("node 3 cannot be reached at its advertised address " + nodes[2].Advertise)
+	for _, n := range nodes[:2] {
+		n.knowsAddresses(nodes...)
+	}
+	nodes[2].stop().Advertise = ""
+	nodes[2].start().ready()
+}
+
 func TestEveryVoterReturnsAtANewAddress(t *testing.T) {
+	t.Parallel()
 	for name, tell := range map[string]func([]*node){
 		"with new --voters": listEachOther,
 		"with one bootstrap server": func(nodes []*node) {
@@ -57,7 +71,7 @@ func TestEveryVoterReturnsAtANewAddress(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			nodes := cluster(t, 3)
-			stored(nodes)
+			allMeet(nodes)
 			id := nodes[0].settles(1, 2, 3).ClusterId
 			for _, n := range nodes {
 				n.stop().Listen = freeAddress()
@@ -66,7 +80,7 @@ func TestEveryVoterReturnsAtANewAddress(t *testing.T) {
 			for _, n := range nodes {
 				n.start()
 			}
-			stored(nodes)
+			allMeet(nodes)
 
 			// The two that were not told of each other can do without the first.
 			nodes[0].stop()

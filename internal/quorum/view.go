@@ -46,12 +46,16 @@ func (v *View) equal(w *View) bool {
 type known struct {
 	waiting string
 	// report is the leader's latest answer to a check-in.
-	report     *peerv1.CheckInResponse
-	reportedAt time.Time
-	leader     *pb.LeaderHint
+	report *peerv1.CheckInResponse
+	// heardAt is the time of that answer, or of the news of a later leader.
+	heardAt time.Time
+	leader  *pb.LeaderHint
 }
 
 func (k *known) noteLeader(leader *pb.LeaderHint) {
+	if leader.GetTerm() > k.leader.GetTerm() {
+		k.heardAt = time.Now()
+	}
 	if leader.GetTerm() >= k.leader.GetTerm() {
 		k.leader = leader
 	}
@@ -60,18 +64,28 @@ func (k *known) noteLeader(leader *pb.LeaderHint) {
 // publisher holds the current View.
 type publisher struct {
 	current atomic.Pointer[View]
-	// stale asks for a new View; newLeader is set when one names another leader.
-	stale, newLeader signal
+	// stale asks for a new View.
+	stale signal
 
 	mu    sync.Mutex
 	known known
 	said  map[string]bool
+	// term ends when a View names the leader of another term.
+	term    context.Context
+	endTerm context.CancelFunc
 }
 
 func newPublisher() *publisher {
-	p := &publisher{stale: newSignal(), newLeader: newSignal(), said: map[string]bool{}}
+	p := &publisher{stale: newSignal(), said: map[string]bool{}}
+	p.term, p.endTerm = context.WithCancel(context.Background())
 	p.current.Store(&View{Observer: true, changed: make(chan struct{})})
 	return p
+}
+
+func (p *publisher) currentTerm() context.Context {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.term
 }
 
 // once logs a warning, unless its cause is empty or has been logged before.
@@ -116,7 +130,8 @@ func (m *Manager) learn(change func(*known)) {
 	p.current.Store(view)
 	close(old.changed)
 	if view.Leader != nil && view.Leader.Term != old.Leader.GetTerm() {
-		p.newLeader.set()
+		p.endTerm()
+		p.term, p.endTerm = context.WithCancel(context.Background())
 	}
 }
 
@@ -132,14 +147,16 @@ func (m *Manager) compose(k known) *View {
 	switch {
 	case !view.Observer:
 		view.voters = m.book.peers(configuration.Voters)
-		if leader := voters.ID(status.Leader); status.HasLeader && status.InTouch && m.book.address(leader) != "" {
-			view.Leader = &pb.LeaderHint{LeaderId: leader.Node, Term: status.Term, Address: m.book.address(leader)}
+		if status.HasLeader && status.InTouch {
+			// The Raft server has the address that the leader itself gives, also just after a move.
+			address := cmp.Or(m.node.Address(status.Leader), m.book.address(voters.ID(status.Leader)))
+			view.Leader = &pb.LeaderHint{LeaderId: status.Leader.Node, Term: status.Term, Address: address}
 		}
 	case k.report == nil:
 		view.voters = m.memory.get().Voters
 	default:
 		view.voters = reported
-		if time.Since(k.reportedAt) < inTouchFor {
+		if time.Since(k.heardAt) < inTouchFor {
 			view.Leader = k.leader
 		}
 	}
