@@ -8,6 +8,7 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc"
@@ -34,18 +35,18 @@ It needs no quorum. As JSON this is the body of /healthcheck.`,
 		if err != nil {
 			return err
 		}
-		var failures error
+		var failures []string
 		for _, node := range nodes {
 			report, err := askHealth(s, node.Address)
 			if err == nil {
-				if failures != nil {
-					note("%v", failures)
+				for _, failure := range failures {
+					note("%s", failure)
 				}
 				return showHealth(s, node.Address, report)
 			}
-			failures = errors.Join(failures, fmt.Errorf("%s did not answer (%w).", node.Address, fault.From(err)))
+			failures = append(failures, fmt.Sprintf("%s did not answer: %v", node.Address, fault.From(err)))
 		}
-		return failures
+		return errors.New(strings.Join(failures, "; "))
 	})
 }
 

@@ -90,7 +90,7 @@ func (s *session) follow(use func(context.Context, *client.View) error, options 
 		err = use(ctx, view)
 	}
 	if ctx.Err() != nil {
-		return nil //nolint:nilerr // The error is the stop.
+		return nil
 	}
 	return err
 }

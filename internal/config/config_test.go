@@ -55,6 +55,7 @@ func TestFileReadsTheSameHoweverItWasSaved(t *testing.T) {
 	want.NodeID, want.Voters, want.Pprof, want.FeedBytes, want.MaxItems = 2, "1@a.invalid:7400,2@b.invalid:7400", true, 1<<20, 1_000_000
 	for name, text := range map[string]string{
 		"plain": file, "BOM": "\ufeff" + file, "UTF-16": utf16,
+		"pasted": strings.ReplaceAll(file, " ", "\u00a0"),
 		"CRLF":   strings.ReplaceAll(file, "\n", "\r\n"),
 		"spaces": strings.ReplaceAll(file, "\n", "  \n\n"),
 	} {

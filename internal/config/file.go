@@ -26,6 +26,7 @@ func applyFile(flags *pflag.FlagSet, path string) error {
 	if err != nil {
 		return err
 	}
+	text = strings.ReplaceAll(text, "\u00a0", " ") // Text pasted from a web page has no-break spaces.
 	file := koanf.New(".")
 	if err := file.Load(rawbytes.Provider([]byte(text)), yaml.Parser()); err != nil {
 		return fmt.Errorf(`%w; write one "key: value" a line, in UTF-8`, err)

@@ -17,6 +17,8 @@ const (
 	PollInterval = 100 * time.Millisecond
 	// quietTime is how long a file that was written in place must rest to count as complete.
 	quietTime = time.Second
+	// openWait bounds the wait for a file that is being written when it is first read.
+	openWait = 5 * time.Second
 )
 
 var errTruncated = errors.New("it was cut to zero bytes, as a rewrite begins; to drop all items, write a blank line to it or rename an empty file over it")
@@ -34,18 +36,24 @@ type File struct {
 	pending, skimmed bool
 }
 
-// Open reads the file for the first time.
+// Open reads the file for the first time. One that is fresh and does not end with a whole line may
+// be in the middle of being written, so Open waits a little for it.
 func Open(path string) (*File, error) {
 	f := &File{path: path}
-	var err error
-	if f.seen, err = f.stat(); err != nil {
-		return nil, f.wrap(err)
+	for late := time.Now().Add(openWait); ; time.Sleep(PollInterval) {
+		var err error
+		if f.seen, err = f.stat(); err != nil {
+			return nil, f.wrap(err)
+		}
+		text, err := textfile.Read(path)
+		if err != nil {
+			return nil, f.wrap(err)
+		}
+		if strings.HasSuffix(text, "\n") || time.Since(f.seen.ModTime()).Abs() >= quietTime || time.Now().After(late) {
+			f.items, err = Parse(text)
+			return f, f.wrap(err)
+		}
 	}
-	text, err := textfile.Read(path)
-	if err == nil {
-		f.items, err = Parse(text)
-	}
-	return f, f.wrap(err)
 }
 
 // Items returns the present items, which must not be modified.

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"golang.org/x/text/encoding/unicode"
@@ -84,6 +85,7 @@ func TestBadLinesAreNamed(t *testing.T) {
 	for text, want := range map[string]string{
 		"a\n\nsh\xe4rd\n":                 "line 3 is not plain UTF-8",
 		"a\x00b\x00":                      "line 1 is not plain UTF-8",
+		"\x1b[31ma":                       "line 1: the key \"\\x1b[31ma\" has a control character",
 		"a\t1\na\t2":                      `line 2 gives the key "a" a second value`,
 		"a\n" + strings.Repeat("k", 1025): "line 2: the item's key has 1025 bytes",
 	} {
@@ -106,6 +108,19 @@ func FuzzParse(f *testing.F) {
 		}
 		if again, err := Parse(clean.String()); err != nil || !maps.Equal(again, items) {
 			t.Fatalf("%q became %q: %v", items, again, err)
+		}
+	})
+}
+
+func TestOpenWaitsForAFileThatIsBeingWritten(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := open(t, "old\n")
+		b.write("")
+		b.must(os.Chtimes(b.path, time.Now(), time.Now()))
+		time.AfterFunc(quietTime/2+time.Millisecond, func() { b.write("a\n") })
+		f, err := Open(b.path)
+		if err != nil || !maps.Equal(f.Items(), Items{"a": ""}) {
+			t.Fatalf("got %v, %v", f, err)
 		}
 	})
 }

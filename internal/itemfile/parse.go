@@ -24,8 +24,11 @@ func Parse(text string) (Items, error) {
 		if key, value = strings.TrimSpace(key), strings.TrimSpace(value); key == "" {
 			continue
 		}
-		if !utf8.ValidString(line) || strings.ContainsFunc(key, unicode.IsControl) {
-			return nil, fmt.Errorf("line %d is not plain UTF-8 text; save the file as UTF-8", number)
+		if !utf8.ValidString(line) || strings.ContainsRune(line, 0) {
+			return nil, fmt.Errorf("line %d is not plain UTF-8 text; save the file as UTF-8, with no NUL bytes", number)
+		}
+		if strings.ContainsFunc(key, unicode.IsControl) {
+			return nil, fmt.Errorf("line %d: the key %q has a control character; remove it", number, key)
 		}
 		if err := membership.CheckItem(key, value); err != nil {
 			return nil, fmt.Errorf("line %d: %w", number, err)

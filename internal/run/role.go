@@ -48,7 +48,9 @@ func (r *runner) lead(m *client.Membership) (int, error) {
 	defer finish()
 	c := &candidacy{runner: r, lease: lease{m}, grace: grace, finish: finish}
 	if r.OncePer != 0 {
-		if c.once, err = r.arrive(ctx, m); err != nil {
+		if c.once, err = r.arrive(ctx, m); ctx.Err() != nil {
+			return 0, nil
+		} else if err != nil {
 			return 1, err
 		}
 		watcher.Go(func() {

@@ -25,13 +25,9 @@ func (r *runner) upkeep(ctx context.Context, m *client.Membership) error {
 			if err == nil {
 				break
 			}
-			if ctx.Err() != nil {
-				return nil
-			}
-			if !fault.From(err).Passing() {
+			if !fault.From(err).Passing() || !sleep(ctx, announceRetry) {
 				return fmt.Errorf("announcing the items of %s: %w", r.ItemsFile, err)
 			}
-			sleep(ctx, announceRetry)
 		}
 		tasks.Go(func() error { r.followItems(ctx, m); return nil })
 	}
