@@ -10,6 +10,7 @@ import (
 	"github.com/rollcall/rollcall/internal/fault"
 	"github.com/rollcall/rollcall/internal/leader"
 	"github.com/rollcall/rollcall/internal/rpc"
+	pb "github.com/rollcall/rollcall/proto/rollcall/v1"
 )
 
 // A call goes from an observer to a voter to the leader at most, so it never goes round in circles.
@@ -55,7 +56,7 @@ func (r *router) route(ctx context.Context, m *method, request any, handler grpc
 		switch cause.Reason {
 		case fault.NotLeader, fault.Unreachable:
 		case fault.UnknownOutcome, fault.Timeout:
-			if !m.repeats(request) {
+			if request = withSuccessor(request, role.Leader, n.role.Load().Leader); !m.repeats(request) {
 				return nil, n.explain(cause)
 			}
 			unsure = unsure || m.writes
@@ -90,7 +91,19 @@ func unsureOr(unsure bool, err *fault.Error) *fault.Error {
 	return err
 }
 
+// withSuccessor turns a transfer to whoever is best into one to the voter that has taken over.
+// The change of leader that a transfer brings about may well cut off its own answer.
+func withSuccessor(request any, before, now *pb.LeaderHint) any {
+	if transfer, ok := request.(*pb.TransferLeadershipRequest); ok && transfer.Id == nil && now != nil && now.LeaderId != before.GetLeaderId() {
+		return &pb.TransferLeadershipRequest{Id: &now.LeaderId}
+	}
+	return request
+}
+
 func (m *method) repeats(request any) bool {
+	if transfer, ok := request.(*pb.TransferLeadershipRequest); ok {
+		return transfer.Id != nil
+	}
 	numbered, _ := request.(interface{ GetSequence() uint64 })
 	return m.repeatable || numbered != nil && numbered.GetSequence() != 0
 }
