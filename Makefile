@@ -1,6 +1,6 @@
 TOOLS := bin/tools
 
-.PHONY: build dev test lint proto test-prometheus
+.PHONY: build dev test lint proto test-prometheus test-dashboard lint-dashboard
 
 build:
 	CGO_ENABLED=0 go build -o bin/controller ./cmd/controller
@@ -13,6 +13,12 @@ test:
 
 test-prometheus:
 	go test -tags tools -count=1 -run Prometheus ./test/tools
+
+test-dashboard:
+	go test -tags tools -count=1 -run Dashboard ./test/tools
+
+lint-dashboard:
+	cd internal/dashboard && npm ci --ignore-scripts && npm run lint
 
 lint: $(TOOLS)/buf
 	go vet ./...

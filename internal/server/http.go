@@ -7,6 +7,7 @@ import (
 
 	"google.golang.org/grpc"
 
+	"github.com/rollcall/rollcall/internal/dashboard"
 	"github.com/rollcall/rollcall/internal/httpapi"
 )
 
@@ -19,6 +20,7 @@ type webServer struct {
 func newWebServer(n *node, calls grpc.ClientConnInterface, listener net.Listener) *webServer {
 	mounts := n.health.Handlers()
 	mounts["GET /metrics"] = n.metrics.Handler()
+	mounts["/"] = dashboard.Handler()
 	return &webServer{listener: listener, server: httpapi.NewServer(httpapi.Config{
 		Conn: calls, Mounts: mounts, Loopback: listener.Addr().(*net.TCPAddr).IP.IsLoopback(),
 		HeartbeatInterval: n.settings.HeartbeatInterval, Pprof: n.settings.Pprof,
