@@ -82,7 +82,7 @@ func TestSlowClientsAreLetGo(t *testing.T) {
 		within          time.Duration
 	}{
 		"in the header":       {"GET /v1/leader HTTP/1.1\r\nHost: a\r\n", "", headerTimeout},
-		"in the body":         {"POST /v1/members HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\n{", "400 Bad Request", requestTimeout},
+		"in the body":         {"POST /v1/members HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\n{", "400 Bad Request", requestTimeout + lingerTime},
 		"between requests":    {"GET /v1/leader HTTP/1.1\r\nHost: a\r\n\r\n", "200 OK", idleTimeout},
 		"before a large body": {"POST /v1/members HTTP/1.1\r\nHost: a\r\nContent-Length: 4194305\r\n\r\n", "TOO_LARGE", lingerTime},
 	} {

@@ -42,7 +42,7 @@ func TestVerdictsOnKsqlDBsCases(t *testing.T) {
 	for name, c := range map[string]struct {
 		missed int
 		beats  []time.Duration
-		endMs  time.Duration
+		endMs  int
 		alive  bool
 	}{
 		"every beat":                            {2, []time.Duration{0, 1, 2, 3, 4, 5}, 500, true},
@@ -61,7 +61,7 @@ func TestVerdictsOnKsqlDBsCases(t *testing.T) {
 		for i := range c.beats {
 			c.beats[i] *= 100 * time.Millisecond
 		}
-		if got := hostAlive(t, c.missed, c.beats, c.endMs*time.Millisecond); got != c.alive {
+		if got := hostAlive(t, c.missed, c.beats, time.Duration(c.endMs)*time.Millisecond); got != c.alive {
 			t.Errorf("%s: alive is %v", name, got)
 		}
 	}
