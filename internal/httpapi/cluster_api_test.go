@@ -16,6 +16,8 @@ func TestAMembersLifeOnEveryKindOfNode(t *testing.T) {
 		me, other := n.register(id), nodes[(i+1)%len(nodes)]
 		n.expect("GET /v1/leader", "", 200, `"leaderId":1`, nodes[0].Addr())
 		n.expect("GET /v1/quorum", "", 200, `"failuresTolerated":0`)
+		n.expect("GET /", "", 200, "<title>")
+		n.expect("GET /debug/pprof/", "", 404)
 		n.expect("POST "+member+"/heartbeat", me+"}", 200, `"heartbeatInterval":"15s"`)
 		n.expect("POST "+member+"/items", me+`,"put":[{"key":"seg/1"}]}`, 200)
 		token := n.expect("POST "+member+"/campaign", me+`,"role":"`+role+`"}`, 200).field("token")
