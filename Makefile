@@ -1,6 +1,6 @@
 TOOLS := bin/tools
 
-.PHONY: build dev test lint proto test-prometheus test-dashboard lint-dashboard
+.PHONY: build dev test test-tools lint proto check-generated test-prometheus test-dashboard lint-dashboard
 
 build:
 	CGO_ENABLED=0 go build -o bin/controller ./cmd/controller
@@ -8,8 +8,13 @@ build:
 dev: build
 	bin/controller dev
 
+# One package at a time: several start real clusters, which need the machine to themselves.
 test:
-	go test ./...
+	go test -p 1 ./...
+
+# The checks that need other programs: Chromium, Prometheus, Node.js, grpcurl and a few more.
+test-tools:
+	go test -tags tools -count=1 ./test/tools
 
 test-prometheus:
 	go test -tags tools -count=1 -run Prometheus ./test/tools
@@ -20,14 +25,17 @@ test-dashboard:
 lint-dashboard:
 	cd internal/dashboard && npm ci --ignore-scripts && npm run lint
 
-lint: $(TOOLS)/buf
-	go vet ./...
+lint: $(TOOLS)/buf lint-dashboard
+	go vet -tags tools ./...
 	golangci-lint run
 	$(TOOLS)/buf lint
 
 proto: $(TOOLS)/buf
 	$(TOOLS)/buf format -w
 	$(TOOLS)/buf generate
+
+check-generated: proto
+	@test -z "$$(git status --porcelain -- proto internal/httpapi | tee /dev/stderr)" || { echo "run make proto, and commit the result" >&2; exit 1; }
 
 $(TOOLS)/buf: tools/go.mod
 	GOBIN=$(CURDIR)/$(TOOLS) go -C tools install tool

@@ -8,6 +8,7 @@ import (
 
 	"github.com/rollcall/rollcall/internal/config"
 	"github.com/rollcall/rollcall/internal/logging"
+	"github.com/rollcall/rollcall/internal/pacer"
 	"github.com/rollcall/rollcall/internal/server"
 )
 
@@ -39,12 +40,15 @@ precedence. On SIGTERM or SIGINT a leader hands over before it stops.`,
 }
 
 func serve(settings config.Settings) error {
-	logger, err := logging.New(os.Stderr, settings.LogFormat, settings.LogLevel)
+	stderr := logging.NewQueue(os.Stderr)
+	defer stderr.Close()
+	logger, err := logging.New(stderr, settings.LogFormat, settings.LogLevel)
 	if err != nil {
 		return wrongUsage(err)
 	}
 	ctx, stop := untilStopped()
 	defer stop()
+	go pacer.Run(ctx)
 	node, err := server.Start(settings, logger)
 	if err != nil {
 		return err

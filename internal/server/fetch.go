@@ -94,7 +94,7 @@ func (rd *reader) next(ctx context.Context, waitOver <-chan time.Time) (feed.Pag
 		case <-waitOver:
 			waiting = false
 		case <-ctx.Done():
-			if waiting = false; ctx.Err() == context.Canceled { //nolint:errorlint // A context's errors are not wrapped.
+			if waiting = false; ctx.Err() == context.Canceled {
 				return feed.Page{}, ctx.Err()
 			}
 		}
