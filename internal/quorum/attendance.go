@@ -90,6 +90,10 @@ func (t *attendance) admit(peer voters.Peer, request *peerv1.CheckInRequest, rev
 		entry = &attendee{Peer: peer}
 		t.nodes[peer.ID] = entry
 	}
+	// Under load an observer is always a little behind, but holds what there was at its last check-in.
+	if request.Revision >= entry.revision+entry.lag {
+		entry.caughtUpAt = entry.seenAt
+	}
 	entry.version, entry.revision, entry.wantsVote, entry.seenAt = request.Version, request.Revision, request.WantsVote, time.Now()
 	if entry.lag = behind(request.Revision, revision); entry.lag == 0 {
 		entry.caughtUpAt = entry.seenAt
