@@ -25,6 +25,7 @@ const (
 	sectionItems
 	sectionRoles
 	sectionEvents
+	sectionTokens
 	sectionEnd
 )
 
@@ -38,7 +39,7 @@ func (s *State) Chunk(f Filter, at Place) (*pb.Change, Place) {
 	sections := [sectionEnd]struct {
 		kind Kinds
 		fill func(Place)
-	}{{KindHeartbeats, c.heartbeats}, {KindMembers, c.members}, {KindItems, c.items}, {KindRoles, c.roles}, {KindEvents, c.events}}
+	}{{KindHeartbeats, c.heartbeats}, {KindMembers, c.members}, {KindItems, c.items}, {KindRoles, c.roles}, {KindEvents, c.events}, {KindTokens, c.tokens}}
 	for ; !at.Done(); at = (Place{Section: at.Section + 1}) {
 		if section := sections[at.Section]; f.Kinds&section.kind != 0 {
 			section.fill(at)

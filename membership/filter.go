@@ -18,9 +18,13 @@ const (
 	KindRoles      Kinds = 1 << pb.ChangeKind_CHANGE_KIND_ROLES
 	KindHeartbeats Kinds = 1 << pb.ChangeKind_CHANGE_KIND_HEARTBEATS
 	KindEvents     Kinds = 1 << pb.ChangeKind_CHANGE_KIND_EVENTS
+	// KindTokens holds the hashes of access tokens, which only nodes may be sent.
+	KindTokens Kinds = 1 << pb.ChangeKind_CHANGE_KIND_TOKENS
 
 	DefaultKinds = KindMembers | KindItems | KindRoles
-	AllKinds     = DefaultKinds | KindHeartbeats | KindEvents
+	// AllKinds is all that a reader may see, and NodeKinds the whole state.
+	AllKinds  = DefaultKinds | KindHeartbeats | KindEvents
+	NodeKinds = AllKinds | KindTokens
 )
 
 const maxFilterGroups = 64
@@ -41,6 +45,9 @@ func KindsOf(c *pb.Change) (kinds Kinds) {
 	}
 	if len(c.Events) > 0 {
 		kinds |= KindEvents
+	}
+	if len(c.Tokens)+len(c.RevokedTokens) > 0 {
+		kinds |= KindTokens
 	}
 	return kinds
 }
@@ -72,7 +79,7 @@ func NewFilter(wire *pb.Filter) (Filter, error) {
 	slices.Sort(f.Groups)
 	f.Groups = slices.Compact(f.Groups)
 	for _, kind := range wire.GetKinds() {
-		if kind < pb.ChangeKind_CHANGE_KIND_MEMBERS || kind > pb.ChangeKind_CHANGE_KIND_EVENTS {
+		if kind < pb.ChangeKind_CHANGE_KIND_MEMBERS || kind > pb.ChangeKind_CHANGE_KIND_TOKENS {
 			return f, fault.Invalid.Errorf("%v is not a kind of change; use members, items, roles, heartbeats or events", kind)
 		}
 		f.Kinds |= 1 << kind
@@ -92,7 +99,7 @@ func NewFilter(wire *pb.Filter) (Filter, error) {
 // Proto returns the filter as a message.
 func (f Filter) Proto() *pb.Filter {
 	wire := &pb.Filter{Groups: f.Groups, Prefix: f.Prefix, Candidate: f.Candidate}
-	for kind := pb.ChangeKind_CHANGE_KIND_MEMBERS; kind <= pb.ChangeKind_CHANGE_KIND_EVENTS; kind++ {
+	for kind := pb.ChangeKind_CHANGE_KIND_MEMBERS; kind <= pb.ChangeKind_CHANGE_KIND_TOKENS; kind++ {
 		if f.Kinds&(1<<kind) != 0 {
 			wire.Kinds = append(wire.Kinds, kind)
 		}
@@ -141,6 +148,9 @@ func (f Filter) Select(c *pb.Change) *pb.Change {
 	}
 	if f.Kinds&KindEvents != 0 {
 		out.Events = inGroups(f, c.Events)
+	}
+	if f.Kinds&KindTokens != 0 {
+		out.RevokedTokens, out.Tokens = c.RevokedTokens, c.Tokens
 	}
 	if KindsOf(out) == 0 {
 		return nil

@@ -129,6 +129,10 @@ func (m *Machine) Apply(term uint64, contact time.Duration, c *storepb.Command) 
 		result.Err = m.overwriteRoleData(op.OverwriteRoleData)
 	case *storepb.Command_RemoveRole:
 		result.Err = m.removeRole(op.RemoveRole)
+	case *storepb.Command_CreateToken:
+		result.Err = m.createToken(op.CreateToken)
+	case *storepb.Command_RevokeToken:
+		result.Err = m.revokeToken(op.RevokeToken.GetName())
 	case *storepb.Command_Verdicts:
 		if err := m.verdicts(term, op.Verdicts); err != nil {
 			return Result{}, nil, err

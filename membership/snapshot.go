@@ -37,7 +37,7 @@ func (m *Machine) Snapshot() func(io.Writer) error {
 			return err == nil
 		}
 		write(&storepb.SnapshotRecord{Record: &storepb.SnapshotRecord_Header{Header: header}})
-		for chunk := range state.Chunks(Filter{Kinds: AllKinds}) {
+		for chunk := range state.Chunks(Filter{Kinds: NodeKinds}) {
 			if !write(&storepb.SnapshotRecord{Record: &storepb.SnapshotRecord_State{State: chunk}}) {
 				return err
 			}

@@ -31,6 +31,8 @@ type State struct {
 	roles   *btree.Map[string, roleRecord]
 	// events only grows at its end and shrinks at its start, so frozen states can share it.
 	events []*pb.Event
+	// tokens is in order of name. It is replaced and never modified, so frozen states can share it.
+	tokens []*pb.AccessToken
 
 	// The latest heartbeat digest, without its positions.
 	heardAt *timestamppb.Timestamp
@@ -92,6 +94,7 @@ func (s *State) Apply(c *pb.Change) {
 		s.applyDigest(c.Heartbeats)
 	}
 	s.addEvents(c.Events...)
+	s.changeTokens(c.RevokedTokens, c.Tokens)
 }
 
 func (s *State) addEvents(events ...*pb.Event) {

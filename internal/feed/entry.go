@@ -12,7 +12,7 @@ import (
 )
 
 // parts lists the kinds in the order in which an entry holds them.
-var parts = [...]membership.Kinds{membership.KindMembers, membership.KindItems, membership.KindRoles, membership.KindHeartbeats, membership.KindEvents}
+var parts = [...]membership.Kinds{membership.KindMembers, membership.KindItems, membership.KindRoles, membership.KindHeartbeats, membership.KindEvents, membership.KindTokens}
 
 // An entry is an encoded change. Its header and each kind are encoded one after the other, and
 // since protobuf messages concatenate, most readers' pages are made by copying some of them.
@@ -78,7 +78,7 @@ func bloom(id string) uint64 {
 }
 
 func summarize(c *pb.Change) summary {
-	s := summary{kinds: membership.KindsOf(c), mixed: c.Heartbeats != nil || len(c.RemovedRoles) > 0}
+	s := summary{kinds: membership.KindsOf(c), mixed: c.Heartbeats != nil || len(c.RemovedRoles)+len(c.Tokens)+len(c.RevokedTokens) > 0}
 	for _, m := range c.RemovedMembers {
 		s.addGroup(m.Group)
 	}
@@ -124,6 +124,8 @@ func encode(c *pb.Change) entry {
 				part.Heartbeats = c.Heartbeats
 			case membership.KindEvents:
 				part.Events = c.Events
+			case membership.KindTokens:
+				part.RevokedTokens, part.Tokens = c.RevokedTokens, c.Tokens
 			}
 			e.encoded = marshal(e.encoded, part)
 		}

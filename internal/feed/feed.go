@@ -85,7 +85,7 @@ func (f *Feed) Revision() uint64 { return f.ring.head.Load() }
 func (f *Feed) WaitFor(ctx context.Context, revision uint64) error {
 	for head := f.Revision(); head < revision; head = f.Revision() {
 		select {
-		case <-f.ring.next(head, interest{kinds: membership.AllKinds}):
+		case <-f.ring.next(head, interest{kinds: membership.NodeKinds}):
 		case <-ctx.Done():
 			return ctx.Err()
 		}

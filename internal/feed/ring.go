@@ -56,7 +56,7 @@ func (r *ring) append(entries []entry, head uint64) {
 		r.bytes += entryBytes + cap(e.encoded)
 	}
 	if len(entries) == 0 && head != r.head.Load() {
-		all.kinds, all.mixed = membership.AllKinds, true
+		all.kinds, all.mixed = membership.NodeKinds, true
 	}
 	r.entries = append(r.entries, entries...)
 	r.head.Store(head)

@@ -3,6 +3,11 @@ package server
 import (
 	"time"
 
+	healthpb "google.golang.org/grpc/health/grpc_health_v1"
+	reflectionpb "google.golang.org/grpc/reflection/grpc_reflection_v1"
+	oldreflectionpb "google.golang.org/grpc/reflection/grpc_reflection_v1alpha"
+
+	"github.com/rollcall/rollcall/internal/auth"
 	peerpb "github.com/rollcall/rollcall/proto/rollcall/peer/v1"
 	pb "github.com/rollcall/rollcall/proto/rollcall/v1"
 )
@@ -14,8 +19,16 @@ const (
 	voterChangeTime = 30 * time.Minute
 )
 
-// A policy says how the router treats a unary method.
+// A policy says who may use an RPC or an HTTP path, and how the node treats it.
 type policy struct {
+	// needs is the least access that a caller must have. If it is left out, nobody may call.
+	needs auth.Level
+	// vital: it keeps members alive or lets an operator act, and goes on when other work is shed.
+	vital bool
+	// held: it waits for news, and so counts as a stream and not as work.
+	held bool
+	// direct: a unary method that the node called serves itself, and that no Batch carries.
+	direct bool
 	// writes: it changes something, so that its outcome can be unknown.
 	writes bool
 	// repeatable: it may be sent again when its outcome is unknown. So may any numbered write.
@@ -27,15 +40,18 @@ type policy struct {
 }
 
 var (
-	read = policy{repeatable: true}
-	list = policy{repeatable: true, bulky: true}
+	open = policy{needs: auth.Anyone, vital: true, direct: true}
+	read = policy{needs: auth.Reader, repeatable: true}
+	list = policy{needs: auth.Reader, repeatable: true, bulky: true}
 	// A write is repeated only if it is numbered, or surely did not happen.
-	write = policy{writes: true}
+	write       = policy{needs: auth.Admin, vital: true, writes: true}
+	memberWrite = policy{needs: auth.Member, writes: true}
 )
 
-// policies has a row for each public unary method, and for the peers' that are forwarded.
+// policies has a row for each RPC, and for each HTTP path by its http.ServeMux pattern. What has no
+// row is refused to everyone, with or without TLS.
 var policies = map[string]policy{
-	pb.Cluster_GetLeader_FullMethodName:      {repeatable: true, patience: maxWait + time.Minute},
+	pb.Cluster_GetLeader_FullMethodName:      {needs: auth.Reader, vital: true, held: true, repeatable: true, patience: maxWait + time.Minute},
 	pb.Cluster_DescribeQuorum_FullMethodName: read,
 	pb.Cluster_GetStatus_FullMethodName:      read,
 	pb.Cluster_GetRevision_FullMethodName:    read,
@@ -47,28 +63,60 @@ var policies = map[string]policy{
 	pb.Cluster_ListRoles_FullMethodName:      list,
 	pb.Cluster_GetRole_FullMethodName:        read,
 	pb.Cluster_CheckToken_FullMethodName:     read,
-	pb.Cluster_Poll_FullMethodName:           {repeatable: true, bulky: true, patience: maxWait + time.Minute},
+	pb.Cluster_Poll_FullMethodName:           {needs: auth.Reader, held: true, repeatable: true, bulky: true, patience: maxWait + time.Minute},
+	pb.Cluster_Fetch_FullMethodName:          {needs: auth.Reader, bulky: true},
+	pb.Cluster_Batch_FullMethodName:          {needs: auth.Reader}, // Each call in it is checked by its own row.
 
-	pb.Members_Register_FullMethodName:    {writes: true, repeatable: true},
-	pb.Members_Heartbeat_FullMethodName:   {repeatable: true},
-	pb.Members_Announce_FullMethodName:    write,
-	pb.Members_Campaign_FullMethodName:    write,
-	pb.Members_Resign_FullMethodName:      write,
-	pb.Members_SetRoleData_FullMethodName: write,
-	pb.Members_SetReady_FullMethodName:    write,
-	pb.Members_Drain_FullMethodName:       write,
-	pb.Members_Leave_FullMethodName:       write,
+	pb.Members_Register_FullMethodName:    {needs: auth.Member, writes: true, repeatable: true},
+	pb.Members_Heartbeat_FullMethodName:   {needs: auth.Member, vital: true, repeatable: true},
+	pb.Members_Session_FullMethodName:     {needs: auth.Member, vital: true},
+	pb.Members_Announce_FullMethodName:    memberWrite,
+	pb.Members_Campaign_FullMethodName:    memberWrite,
+	pb.Members_Resign_FullMethodName:      memberWrite,
+	pb.Members_SetRoleData_FullMethodName: memberWrite,
+	pb.Members_SetReady_FullMethodName:    memberWrite,
+	pb.Members_Drain_FullMethodName:       memberWrite,
+	pb.Members_Leave_FullMethodName:       memberWrite,
 
-	pb.Admin_AddVoter_FullMethodName:           {writes: true, repeatable: true, patience: voterChangeTime},
-	pb.Admin_RemoveVoter_FullMethodName:        {writes: true, repeatable: true, patience: time.Minute},
-	pb.Admin_TransferLeadership_FullMethodName: {writes: true, patience: time.Minute},
+	pb.Admin_AddVoter_FullMethodName:           {needs: auth.Admin, vital: true, writes: true, repeatable: true, patience: voterChangeTime},
+	pb.Admin_RemoveVoter_FullMethodName:        {needs: auth.Admin, vital: true, writes: true, repeatable: true, patience: time.Minute},
+	pb.Admin_TransferLeadership_FullMethodName: {needs: auth.Admin, vital: true, writes: true, patience: time.Minute},
 	pb.Admin_SafeToStop_FullMethodName:         read,
 	pb.Admin_DrainMember_FullMethodName:        write,
 	pb.Admin_EvictMember_FullMethodName:        write,
 	pb.Admin_HandoverRole_FullMethodName:       write,
-	pb.Admin_RebalanceRoles_FullMethodName:     {writes: true, patience: time.Minute},
+	pb.Admin_RebalanceRoles_FullMethodName:     {needs: auth.Admin, vital: true, writes: true, patience: time.Minute},
 	pb.Admin_OverwriteRoleData_FullMethodName:  write,
 	pb.Admin_RemoveRole_FullMethodName:         write,
+	pb.Admin_CreateToken_FullMethodName:        write,
+	pb.Admin_ListTokens_FullMethodName:         {needs: auth.Admin, vital: true, repeatable: true, bulky: true},
+	pb.Admin_RevokeToken_FullMethodName:        write,
 
-	peerpb.Quorum_CheckIn_FullMethodName: {repeatable: true},
+	peerpb.Quorum_CheckIn_FullMethodName: {needs: auth.Node, vital: true, repeatable: true},
+	peerpb.Quorum_Greet_FullMethodName:   {needs: auth.Node, vital: true, direct: true},
+	peerpb.Raft_Exchange_FullMethodName:  {needs: auth.Node, vital: true},
+
+	healthpb.Health_Check_FullMethodName:                                 open,
+	healthpb.Health_List_FullMethodName:                                  open,
+	healthpb.Health_Watch_FullMethodName:                                 {needs: auth.Reader},
+	reflectionpb.ServerReflection_ServerReflectionInfo_FullMethodName:    {needs: auth.Reader},
+	oldreflectionpb.ServerReflection_ServerReflectionInfo_FullMethodName: {needs: auth.Reader},
+
+	// The RPCs that a path calls are checked by their own rows as well.
+	"/v1/":                   {needs: auth.Reader},
+	"GET /v1/changes":        {needs: auth.Reader, bulky: true},
+	"/v1/prometheus/targets": {needs: auth.Reader},
+	"/clusterStatus":         {needs: auth.Reader},
+	"/heartbeat":             {needs: auth.Member, vital: true},
+	"/lag":                   {needs: auth.Member, vital: true},
+	"GET /metrics":           {needs: auth.Reader, vital: true},
+	"/debug/pprof/":          {needs: auth.Admin, vital: true},
+	"/debug/pprof/profile":   {needs: auth.Admin, vital: true},
+	"/debug/pprof/symbol":    {needs: auth.Admin, vital: true},
+	"/debug/pprof/trace":     {needs: auth.Admin, vital: true},
+	"GET /healthcheck":       open,
+	"GET /livez":             open,
+	"GET /readyz":            open,
+	"/openapi.json":          open,
+	"":                       open, // No pattern matches, and the answer is 404 or 405.
 }

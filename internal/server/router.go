@@ -56,7 +56,7 @@ func (r *router) registrar(server *grpc.Server) grpc.ServiceRegistrar {
 		server.RegisterService(desc, service)
 		for _, m := range desc.Methods {
 			name := "/" + desc.ServiceName + "/" + m.MethodName
-			if p, routed := policies[name]; routed {
+			if p, routed := policies[name]; routed && !p.direct {
 				r.methods[name] = &method{policy: p, name: name, service: service, handler: m.Handler, response: responseType(desc.ServiceName + "." + m.MethodName),
 					counters: r.node.metrics.Method(m.MethodName)}
 			}

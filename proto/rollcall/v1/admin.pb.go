@@ -21,6 +21,307 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type CreateTokenRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// reader, member or admin.
+	Access string `protobuf:"bytes,2,opt,name=access,proto3" json:"access,omitempty"`
+	// The groups in which a member may register: at least one, or "*" for any.
+	Groups []string `protobuf:"bytes,3,rep,name=groups,proto3" json:"groups,omitempty"`
+	// If there are any, a member's id must begin with one of them.
+	IdPrefixes []string `protobuf:"bytes,4,rep,name=id_prefixes,json=idPrefixes,proto3" json:"id_prefixes,omitempty"`
+	// A member stands only for roles that begin with one of these; "*" is any role.
+	RolePrefixes  []string `protobuf:"bytes,5,rep,name=role_prefixes,json=rolePrefixes,proto3" json:"role_prefixes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CreateTokenRequest) Reset() {
+	*x = CreateTokenRequest{}
+	mi := &file_rollcall_v1_admin_proto_msgTypes[0]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CreateTokenRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CreateTokenRequest) ProtoMessage() {}
+
+func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_rollcall_v1_admin_proto_msgTypes[0]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CreateTokenRequest.ProtoReflect.Descriptor instead.
+func (*CreateTokenRequest) Descriptor() ([]byte, []int) {
+	return file_rollcall_v1_admin_proto_rawDescGZIP(), []int{0}
+}
+
+func (x *CreateTokenRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *CreateTokenRequest) GetAccess() string {
+	if x != nil {
+		return x.Access
+	}
+	return ""
+}
+
+func (x *CreateTokenRequest) GetGroups() []string {
+	if x != nil {
+		return x.Groups
+	}
+	return nil
+}
+
+func (x *CreateTokenRequest) GetIdPrefixes() []string {
+	if x != nil {
+		return x.IdPrefixes
+	}
+	return nil
+}
+
+func (x *CreateTokenRequest) GetRolePrefixes() []string {
+	if x != nil {
+		return x.RolePrefixes
+	}
+	return nil
+}
+
+type CreateTokenResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Token         *AccessToken           `protobuf:"bytes,1,opt,name=token,proto3" json:"token,omitempty"`
+	Secret        string                 `protobuf:"bytes,2,opt,name=secret,proto3" json:"secret,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CreateTokenResponse) Reset() {
+	*x = CreateTokenResponse{}
+	mi := &file_rollcall_v1_admin_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CreateTokenResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CreateTokenResponse) ProtoMessage() {}
+
+func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_rollcall_v1_admin_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CreateTokenResponse.ProtoReflect.Descriptor instead.
+func (*CreateTokenResponse) Descriptor() ([]byte, []int) {
+	return file_rollcall_v1_admin_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *CreateTokenResponse) GetToken() *AccessToken {
+	if x != nil {
+		return x.Token
+	}
+	return nil
+}
+
+func (x *CreateTokenResponse) GetSecret() string {
+	if x != nil {
+		return x.Secret
+	}
+	return ""
+}
+
+type ListTokensRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListTokensRequest) Reset() {
+	*x = ListTokensRequest{}
+	mi := &file_rollcall_v1_admin_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListTokensRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListTokensRequest) ProtoMessage() {}
+
+func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_rollcall_v1_admin_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListTokensRequest.ProtoReflect.Descriptor instead.
+func (*ListTokensRequest) Descriptor() ([]byte, []int) {
+	return file_rollcall_v1_admin_proto_rawDescGZIP(), []int{2}
+}
+
+type ListTokensResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// By name.
+	Tokens        []*AccessToken `protobuf:"bytes,1,rep,name=tokens,proto3" json:"tokens,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListTokensResponse) Reset() {
+	*x = ListTokensResponse{}
+	mi := &file_rollcall_v1_admin_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListTokensResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListTokensResponse) ProtoMessage() {}
+
+func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_rollcall_v1_admin_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListTokensResponse.ProtoReflect.Descriptor instead.
+func (*ListTokensResponse) Descriptor() ([]byte, []int) {
+	return file_rollcall_v1_admin_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *ListTokensResponse) GetTokens() []*AccessToken {
+	if x != nil {
+		return x.Tokens
+	}
+	return nil
+}
+
+type RevokeTokenRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RevokeTokenRequest) Reset() {
+	*x = RevokeTokenRequest{}
+	mi := &file_rollcall_v1_admin_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RevokeTokenRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RevokeTokenRequest) ProtoMessage() {}
+
+func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_rollcall_v1_admin_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RevokeTokenRequest.ProtoReflect.Descriptor instead.
+func (*RevokeTokenRequest) Descriptor() ([]byte, []int) {
+	return file_rollcall_v1_admin_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *RevokeTokenRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+type RevokeTokenResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Revision      uint64                 `protobuf:"varint,1,opt,name=revision,proto3" json:"revision,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RevokeTokenResponse) Reset() {
+	*x = RevokeTokenResponse{}
+	mi := &file_rollcall_v1_admin_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RevokeTokenResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RevokeTokenResponse) ProtoMessage() {}
+
+func (x *RevokeTokenResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_rollcall_v1_admin_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RevokeTokenResponse.ProtoReflect.Descriptor instead.
+func (*RevokeTokenResponse) Descriptor() ([]byte, []int) {
+	return file_rollcall_v1_admin_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *RevokeTokenResponse) GetRevision() uint64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
 type AddVoterRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Id            int32                  `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -30,7 +331,7 @@ type AddVoterRequest struct {
 
 func (x *AddVoterRequest) Reset() {
 	*x = AddVoterRequest{}
-	mi := &file_rollcall_v1_admin_proto_msgTypes[0]
+	mi := &file_rollcall_v1_admin_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -42,7 +343,7 @@ func (x *AddVoterRequest) String() string {
 func (*AddVoterRequest) ProtoMessage() {}
 
 func (x *AddVoterRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_v1_admin_proto_msgTypes[0]
+	mi := &file_rollcall_v1_admin_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -55,7 +356,7 @@ func (x *AddVoterRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddVoterRequest.ProtoReflect.Descriptor instead.
 func (*AddVoterRequest) Descriptor() ([]byte, []int) {
-	return file_rollcall_v1_admin_proto_rawDescGZIP(), []int{0}
+	return file_rollcall_v1_admin_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *AddVoterRequest) GetId() int32 {
@@ -73,7 +374,7 @@ type AddVoterResponse struct {
 
 func (x *AddVoterResponse) Reset() {
 	*x = AddVoterResponse{}
-	mi := &file_rollcall_v1_admin_proto_msgTypes[1]
+	mi := &file_rollcall_v1_admin_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -85,7 +386,7 @@ func (x *AddVoterResponse) String() string {
 func (*AddVoterResponse) ProtoMessage() {}
 
 func (x *AddVoterResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_v1_admin_proto_msgTypes[1]
+	mi := &file_rollcall_v1_admin_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -98,7 +399,7 @@ func (x *AddVoterResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddVoterResponse.ProtoReflect.Descriptor instead.
 func (*AddVoterResponse) Descriptor() ([]byte, []int) {
-	return file_rollcall_v1_admin_proto_rawDescGZIP(), []int{1}
+	return file_rollcall_v1_admin_proto_rawDescGZIP(), []int{7}
 }
 
 type RemoveVoterRequest struct {
@@ -110,7 +411,7 @@ type RemoveVoterRequest struct {
 
 func (x *RemoveVoterRequest) Reset() {
 	*x = RemoveVoterRequest{}
-	mi := &file_rollcall_v1_admin_proto_msgTypes[2]
+	mi := &file_rollcall_v1_admin_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -122,7 +423,7 @@ func (x *RemoveVoterRequest) String() string {
 func (*RemoveVoterRequest) ProtoMessage() {}
 
 func (x *RemoveVoterRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_v1_admin_proto_msgTypes[2]
+	mi := &file_rollcall_v1_admin_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -135,7 +436,7 @@ func (x *RemoveVoterRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveVoterRequest.ProtoReflect.Descriptor instead.
 func (*RemoveVoterRequest) Descriptor() ([]byte, []int) {
-	return file_rollcall_v1_admin_proto_rawDescGZIP(), []int{2}
+	return file_rollcall_v1_admin_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *RemoveVoterRequest) GetId() int32 {
@@ -153,7 +454,7 @@ type RemoveVoterResponse struct {
 
 func (x *RemoveVoterResponse) Reset() {
 	*x = RemoveVoterResponse{}
-	mi := &file_rollcall_v1_admin_proto_msgTypes[3]
+	mi := &file_rollcall_v1_admin_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -165,7 +466,7 @@ func (x *RemoveVoterResponse) String() string {
 func (*RemoveVoterResponse) ProtoMessage() {}
 
 func (x *RemoveVoterResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_v1_admin_proto_msgTypes[3]
+	mi := &file_rollcall_v1_admin_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -178,7 +479,7 @@ func (x *RemoveVoterResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveVoterResponse.ProtoReflect.Descriptor instead.
 func (*RemoveVoterResponse) Descriptor() ([]byte, []int) {
-	return file_rollcall_v1_admin_proto_rawDescGZIP(), []int{3}
+	return file_rollcall_v1_admin_proto_rawDescGZIP(), []int{9}
 }
 
 type TransferLeadershipRequest struct {
@@ -191,7 +492,7 @@ type TransferLeadershipRequest struct {
 
 func (x *TransferLeadershipRequest) Reset() {
 	*x = TransferLeadershipRequest{}
-	mi := &file_rollcall_v1_admin_proto_msgTypes[4]
+	mi := &file_rollcall_v1_admin_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -203,7 +504,7 @@ func (x *TransferLeadershipRequest) String() string {
 func (*TransferLeadershipRequest) ProtoMessage() {}
 
 func (x *TransferLeadershipRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_v1_admin_proto_msgTypes[4]
+	mi := &file_rollcall_v1_admin_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -216,7 +517,7 @@ func (x *TransferLeadershipRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TransferLeadershipRequest.ProtoReflect.Descriptor instead.
 func (*TransferLeadershipRequest) Descriptor() ([]byte, []int) {
-	return file_rollcall_v1_admin_proto_rawDescGZIP(), []int{4}
+	return file_rollcall_v1_admin_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *TransferLeadershipRequest) GetId() int32 {
@@ -236,7 +537,7 @@ type TransferLeadershipResponse struct {
 
 func (x *TransferLeadershipResponse) Reset() {
 	*x = TransferLeadershipResponse{}
-	mi := &file_rollcall_v1_admin_proto_msgTypes[5]
+	mi := &file_rollcall_v1_admin_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -248,7 +549,7 @@ func (x *TransferLeadershipResponse) String() string {
 func (*TransferLeadershipResponse) ProtoMessage() {}
 
 func (x *TransferLeadershipResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_v1_admin_proto_msgTypes[5]
+	mi := &file_rollcall_v1_admin_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -261,7 +562,7 @@ func (x *TransferLeadershipResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TransferLeadershipResponse.ProtoReflect.Descriptor instead.
 func (*TransferLeadershipResponse) Descriptor() ([]byte, []int) {
-	return file_rollcall_v1_admin_proto_rawDescGZIP(), []int{5}
+	return file_rollcall_v1_admin_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *TransferLeadershipResponse) GetLeaderId() int32 {
@@ -287,7 +588,7 @@ type SafeToStopRequest struct {
 
 func (x *SafeToStopRequest) Reset() {
 	*x = SafeToStopRequest{}
-	mi := &file_rollcall_v1_admin_proto_msgTypes[6]
+	mi := &file_rollcall_v1_admin_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -299,7 +600,7 @@ func (x *SafeToStopRequest) String() string {
 func (*SafeToStopRequest) ProtoMessage() {}
 
 func (x *SafeToStopRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_v1_admin_proto_msgTypes[6]
+	mi := &file_rollcall_v1_admin_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -312,7 +613,7 @@ func (x *SafeToStopRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SafeToStopRequest.ProtoReflect.Descriptor instead.
 func (*SafeToStopRequest) Descriptor() ([]byte, []int) {
-	return file_rollcall_v1_admin_proto_rawDescGZIP(), []int{6}
+	return file_rollcall_v1_admin_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *SafeToStopRequest) GetId() int32 {
@@ -332,7 +633,7 @@ type SafeToStopResponse struct {
 
 func (x *SafeToStopResponse) Reset() {
 	*x = SafeToStopResponse{}
-	mi := &file_rollcall_v1_admin_proto_msgTypes[7]
+	mi := &file_rollcall_v1_admin_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -344,7 +645,7 @@ func (x *SafeToStopResponse) String() string {
 func (*SafeToStopResponse) ProtoMessage() {}
 
 func (x *SafeToStopResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_v1_admin_proto_msgTypes[7]
+	mi := &file_rollcall_v1_admin_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -357,7 +658,7 @@ func (x *SafeToStopResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SafeToStopResponse.ProtoReflect.Descriptor instead.
 func (*SafeToStopResponse) Descriptor() ([]byte, []int) {
-	return file_rollcall_v1_admin_proto_rawDescGZIP(), []int{7}
+	return file_rollcall_v1_admin_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *SafeToStopResponse) GetSafe() bool {
@@ -384,7 +685,7 @@ type DrainMemberRequest struct {
 
 func (x *DrainMemberRequest) Reset() {
 	*x = DrainMemberRequest{}
-	mi := &file_rollcall_v1_admin_proto_msgTypes[8]
+	mi := &file_rollcall_v1_admin_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -396,7 +697,7 @@ func (x *DrainMemberRequest) String() string {
 func (*DrainMemberRequest) ProtoMessage() {}
 
 func (x *DrainMemberRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_v1_admin_proto_msgTypes[8]
+	mi := &file_rollcall_v1_admin_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -409,7 +710,7 @@ func (x *DrainMemberRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainMemberRequest.ProtoReflect.Descriptor instead.
 func (*DrainMemberRequest) Descriptor() ([]byte, []int) {
-	return file_rollcall_v1_admin_proto_rawDescGZIP(), []int{8}
+	return file_rollcall_v1_admin_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *DrainMemberRequest) GetId() string {
@@ -435,7 +736,7 @@ type DrainMemberResponse struct {
 
 func (x *DrainMemberResponse) Reset() {
 	*x = DrainMemberResponse{}
-	mi := &file_rollcall_v1_admin_proto_msgTypes[9]
+	mi := &file_rollcall_v1_admin_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -447,7 +748,7 @@ func (x *DrainMemberResponse) String() string {
 func (*DrainMemberResponse) ProtoMessage() {}
 
 func (x *DrainMemberResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_v1_admin_proto_msgTypes[9]
+	mi := &file_rollcall_v1_admin_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -460,7 +761,7 @@ func (x *DrainMemberResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainMemberResponse.ProtoReflect.Descriptor instead.
 func (*DrainMemberResponse) Descriptor() ([]byte, []int) {
-	return file_rollcall_v1_admin_proto_rawDescGZIP(), []int{9}
+	return file_rollcall_v1_admin_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *DrainMemberResponse) GetRevision() uint64 {
@@ -481,7 +782,7 @@ type EvictMemberRequest struct {
 
 func (x *EvictMemberRequest) Reset() {
 	*x = EvictMemberRequest{}
-	mi := &file_rollcall_v1_admin_proto_msgTypes[10]
+	mi := &file_rollcall_v1_admin_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -493,7 +794,7 @@ func (x *EvictMemberRequest) String() string {
 func (*EvictMemberRequest) ProtoMessage() {}
 
 func (x *EvictMemberRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_v1_admin_proto_msgTypes[10]
+	mi := &file_rollcall_v1_admin_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -506,7 +807,7 @@ func (x *EvictMemberRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EvictMemberRequest.ProtoReflect.Descriptor instead.
 func (*EvictMemberRequest) Descriptor() ([]byte, []int) {
-	return file_rollcall_v1_admin_proto_rawDescGZIP(), []int{10}
+	return file_rollcall_v1_admin_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *EvictMemberRequest) GetId() string {
@@ -532,7 +833,7 @@ type EvictMemberResponse struct {
 
 func (x *EvictMemberResponse) Reset() {
 	*x = EvictMemberResponse{}
-	mi := &file_rollcall_v1_admin_proto_msgTypes[11]
+	mi := &file_rollcall_v1_admin_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -544,7 +845,7 @@ func (x *EvictMemberResponse) String() string {
 func (*EvictMemberResponse) ProtoMessage() {}
 
 func (x *EvictMemberResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_v1_admin_proto_msgTypes[11]
+	mi := &file_rollcall_v1_admin_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -557,7 +858,7 @@ func (x *EvictMemberResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EvictMemberResponse.ProtoReflect.Descriptor instead.
 func (*EvictMemberResponse) Descriptor() ([]byte, []int) {
-	return file_rollcall_v1_admin_proto_rawDescGZIP(), []int{11}
+	return file_rollcall_v1_admin_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *EvictMemberResponse) GetRevision() uint64 {
@@ -580,7 +881,7 @@ type HandoverRoleRequest struct {
 
 func (x *HandoverRoleRequest) Reset() {
 	*x = HandoverRoleRequest{}
-	mi := &file_rollcall_v1_admin_proto_msgTypes[12]
+	mi := &file_rollcall_v1_admin_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -592,7 +893,7 @@ func (x *HandoverRoleRequest) String() string {
 func (*HandoverRoleRequest) ProtoMessage() {}
 
 func (x *HandoverRoleRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_v1_admin_proto_msgTypes[12]
+	mi := &file_rollcall_v1_admin_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -605,7 +906,7 @@ func (x *HandoverRoleRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HandoverRoleRequest.ProtoReflect.Descriptor instead.
 func (*HandoverRoleRequest) Descriptor() ([]byte, []int) {
-	return file_rollcall_v1_admin_proto_rawDescGZIP(), []int{12}
+	return file_rollcall_v1_admin_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *HandoverRoleRequest) GetRole() string {
@@ -640,7 +941,7 @@ type HandoverRoleResponse struct {
 
 func (x *HandoverRoleResponse) Reset() {
 	*x = HandoverRoleResponse{}
-	mi := &file_rollcall_v1_admin_proto_msgTypes[13]
+	mi := &file_rollcall_v1_admin_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -652,7 +953,7 @@ func (x *HandoverRoleResponse) String() string {
 func (*HandoverRoleResponse) ProtoMessage() {}
 
 func (x *HandoverRoleResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_v1_admin_proto_msgTypes[13]
+	mi := &file_rollcall_v1_admin_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -665,7 +966,7 @@ func (x *HandoverRoleResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HandoverRoleResponse.ProtoReflect.Descriptor instead.
 func (*HandoverRoleResponse) Descriptor() ([]byte, []int) {
-	return file_rollcall_v1_admin_proto_rawDescGZIP(), []int{13}
+	return file_rollcall_v1_admin_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *HandoverRoleResponse) GetRevision() uint64 {
@@ -691,7 +992,7 @@ type RebalanceRolesRequest struct {
 
 func (x *RebalanceRolesRequest) Reset() {
 	*x = RebalanceRolesRequest{}
-	mi := &file_rollcall_v1_admin_proto_msgTypes[14]
+	mi := &file_rollcall_v1_admin_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -703,7 +1004,7 @@ func (x *RebalanceRolesRequest) String() string {
 func (*RebalanceRolesRequest) ProtoMessage() {}
 
 func (x *RebalanceRolesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_v1_admin_proto_msgTypes[14]
+	mi := &file_rollcall_v1_admin_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -716,7 +1017,7 @@ func (x *RebalanceRolesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RebalanceRolesRequest.ProtoReflect.Descriptor instead.
 func (*RebalanceRolesRequest) Descriptor() ([]byte, []int) {
-	return file_rollcall_v1_admin_proto_rawDescGZIP(), []int{14}
+	return file_rollcall_v1_admin_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *RebalanceRolesRequest) GetPrefix() string {
@@ -736,7 +1037,7 @@ type RebalanceRolesResponse struct {
 
 func (x *RebalanceRolesResponse) Reset() {
 	*x = RebalanceRolesResponse{}
-	mi := &file_rollcall_v1_admin_proto_msgTypes[15]
+	mi := &file_rollcall_v1_admin_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -748,7 +1049,7 @@ func (x *RebalanceRolesResponse) String() string {
 func (*RebalanceRolesResponse) ProtoMessage() {}
 
 func (x *RebalanceRolesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_v1_admin_proto_msgTypes[15]
+	mi := &file_rollcall_v1_admin_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -761,7 +1062,7 @@ func (x *RebalanceRolesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RebalanceRolesResponse.ProtoReflect.Descriptor instead.
 func (*RebalanceRolesResponse) Descriptor() ([]byte, []int) {
-	return file_rollcall_v1_admin_proto_rawDescGZIP(), []int{15}
+	return file_rollcall_v1_admin_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *RebalanceRolesResponse) GetHandovers() uint32 {
@@ -781,7 +1082,7 @@ type OverwriteRoleDataRequest struct {
 
 func (x *OverwriteRoleDataRequest) Reset() {
 	*x = OverwriteRoleDataRequest{}
-	mi := &file_rollcall_v1_admin_proto_msgTypes[16]
+	mi := &file_rollcall_v1_admin_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -793,7 +1094,7 @@ func (x *OverwriteRoleDataRequest) String() string {
 func (*OverwriteRoleDataRequest) ProtoMessage() {}
 
 func (x *OverwriteRoleDataRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_v1_admin_proto_msgTypes[16]
+	mi := &file_rollcall_v1_admin_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -806,7 +1107,7 @@ func (x *OverwriteRoleDataRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OverwriteRoleDataRequest.ProtoReflect.Descriptor instead.
 func (*OverwriteRoleDataRequest) Descriptor() ([]byte, []int) {
-	return file_rollcall_v1_admin_proto_rawDescGZIP(), []int{16}
+	return file_rollcall_v1_admin_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *OverwriteRoleDataRequest) GetRole() string {
@@ -832,7 +1133,7 @@ type OverwriteRoleDataResponse struct {
 
 func (x *OverwriteRoleDataResponse) Reset() {
 	*x = OverwriteRoleDataResponse{}
-	mi := &file_rollcall_v1_admin_proto_msgTypes[17]
+	mi := &file_rollcall_v1_admin_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -844,7 +1145,7 @@ func (x *OverwriteRoleDataResponse) String() string {
 func (*OverwriteRoleDataResponse) ProtoMessage() {}
 
 func (x *OverwriteRoleDataResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_v1_admin_proto_msgTypes[17]
+	mi := &file_rollcall_v1_admin_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -857,7 +1158,7 @@ func (x *OverwriteRoleDataResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OverwriteRoleDataResponse.ProtoReflect.Descriptor instead.
 func (*OverwriteRoleDataResponse) Descriptor() ([]byte, []int) {
-	return file_rollcall_v1_admin_proto_rawDescGZIP(), []int{17}
+	return file_rollcall_v1_admin_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *OverwriteRoleDataResponse) GetRevision() uint64 {
@@ -876,7 +1177,7 @@ type RemoveRoleRequest struct {
 
 func (x *RemoveRoleRequest) Reset() {
 	*x = RemoveRoleRequest{}
-	mi := &file_rollcall_v1_admin_proto_msgTypes[18]
+	mi := &file_rollcall_v1_admin_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -888,7 +1189,7 @@ func (x *RemoveRoleRequest) String() string {
 func (*RemoveRoleRequest) ProtoMessage() {}
 
 func (x *RemoveRoleRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_v1_admin_proto_msgTypes[18]
+	mi := &file_rollcall_v1_admin_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -901,7 +1202,7 @@ func (x *RemoveRoleRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveRoleRequest.ProtoReflect.Descriptor instead.
 func (*RemoveRoleRequest) Descriptor() ([]byte, []int) {
-	return file_rollcall_v1_admin_proto_rawDescGZIP(), []int{18}
+	return file_rollcall_v1_admin_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *RemoveRoleRequest) GetRole() string {
@@ -920,7 +1221,7 @@ type RemoveRoleResponse struct {
 
 func (x *RemoveRoleResponse) Reset() {
 	*x = RemoveRoleResponse{}
-	mi := &file_rollcall_v1_admin_proto_msgTypes[19]
+	mi := &file_rollcall_v1_admin_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -932,7 +1233,7 @@ func (x *RemoveRoleResponse) String() string {
 func (*RemoveRoleResponse) ProtoMessage() {}
 
 func (x *RemoveRoleResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_v1_admin_proto_msgTypes[19]
+	mi := &file_rollcall_v1_admin_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -945,7 +1246,7 @@ func (x *RemoveRoleResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveRoleResponse.ProtoReflect.Descriptor instead.
 func (*RemoveRoleResponse) Descriptor() ([]byte, []int) {
-	return file_rollcall_v1_admin_proto_rawDescGZIP(), []int{19}
+	return file_rollcall_v1_admin_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *RemoveRoleResponse) GetRevision() uint64 {
@@ -959,7 +1260,24 @@ var File_rollcall_v1_admin_proto protoreflect.FileDescriptor
 
 const file_rollcall_v1_admin_proto_rawDesc = "" +
 	"\n" +
-	"\x17rollcall/v1/admin.proto\x12\vrollcall.v1\x1a\x18rollcall/v1/record.proto\"!\n" +
+	"\x17rollcall/v1/admin.proto\x12\vrollcall.v1\x1a\x18rollcall/v1/record.proto\"\x9e\x01\n" +
+	"\x12CreateTokenRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
+	"\x06access\x18\x02 \x01(\tR\x06access\x12\x16\n" +
+	"\x06groups\x18\x03 \x03(\tR\x06groups\x12\x1f\n" +
+	"\vid_prefixes\x18\x04 \x03(\tR\n" +
+	"idPrefixes\x12#\n" +
+	"\rrole_prefixes\x18\x05 \x03(\tR\frolePrefixes\"]\n" +
+	"\x13CreateTokenResponse\x12.\n" +
+	"\x05token\x18\x01 \x01(\v2\x18.rollcall.v1.AccessTokenR\x05token\x12\x16\n" +
+	"\x06secret\x18\x02 \x01(\tR\x06secret\"\x13\n" +
+	"\x11ListTokensRequest\"F\n" +
+	"\x12ListTokensResponse\x120\n" +
+	"\x06tokens\x18\x01 \x03(\v2\x18.rollcall.v1.AccessTokenR\x06tokens\"(\n" +
+	"\x12RevokeTokenRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\"1\n" +
+	"\x13RevokeTokenResponse\x12\x1a\n" +
+	"\brevision\x18\x01 \x01(\x04R\brevision\"!\n" +
 	"\x0fAddVoterRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x05R\x02id\"\x12\n" +
 	"\x10AddVoterResponse\"$\n" +
@@ -1006,7 +1324,7 @@ const file_rollcall_v1_admin_proto_rawDesc = "" +
 	"\x11RemoveRoleRequest\x12\x12\n" +
 	"\x04role\x18\x01 \x01(\tR\x04role\"0\n" +
 	"\x12RemoveRoleResponse\x12\x1a\n" +
-	"\brevision\x18\x01 \x01(\x04R\brevision2\xdf\x06\n" +
+	"\brevision\x18\x01 \x01(\x04R\brevision2\xd2\b\n" +
 	"\x05Admin\x12G\n" +
 	"\bAddVoter\x12\x1c.rollcall.v1.AddVoterRequest\x1a\x1d.rollcall.v1.AddVoterResponse\x12P\n" +
 	"\vRemoveVoter\x12\x1f.rollcall.v1.RemoveVoterRequest\x1a .rollcall.v1.RemoveVoterResponse\x12e\n" +
@@ -1019,7 +1337,11 @@ const file_rollcall_v1_admin_proto_rawDesc = "" +
 	"\x0eRebalanceRoles\x12\".rollcall.v1.RebalanceRolesRequest\x1a#.rollcall.v1.RebalanceRolesResponse\x12b\n" +
 	"\x11OverwriteRoleData\x12%.rollcall.v1.OverwriteRoleDataRequest\x1a&.rollcall.v1.OverwriteRoleDataResponse\x12M\n" +
 	"\n" +
-	"RemoveRole\x12\x1e.rollcall.v1.RemoveRoleRequest\x1a\x1f.rollcall.v1.RemoveRoleResponseB@Z>github.com/rollcall/rollcall/proto/rollcall/v1;rollcallv1b\x06proto3"
+	"RemoveRole\x12\x1e.rollcall.v1.RemoveRoleRequest\x1a\x1f.rollcall.v1.RemoveRoleResponse\x12P\n" +
+	"\vCreateToken\x12\x1f.rollcall.v1.CreateTokenRequest\x1a .rollcall.v1.CreateTokenResponse\x12M\n" +
+	"\n" +
+	"ListTokens\x12\x1e.rollcall.v1.ListTokensRequest\x1a\x1f.rollcall.v1.ListTokensResponse\x12P\n" +
+	"\vRevokeToken\x12\x1f.rollcall.v1.RevokeTokenRequest\x1a .rollcall.v1.RevokeTokenResponseB@Z>github.com/rollcall/rollcall/proto/rollcall/v1;rollcallv1b\x06proto3"
 
 var (
 	file_rollcall_v1_admin_proto_rawDescOnce sync.Once
@@ -1033,57 +1355,72 @@ func file_rollcall_v1_admin_proto_rawDescGZIP() []byte {
 	return file_rollcall_v1_admin_proto_rawDescData
 }
 
-var file_rollcall_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
+var file_rollcall_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
 var file_rollcall_v1_admin_proto_goTypes = []any{
-	(*AddVoterRequest)(nil),            // 0: rollcall.v1.AddVoterRequest
-	(*AddVoterResponse)(nil),           // 1: rollcall.v1.AddVoterResponse
-	(*RemoveVoterRequest)(nil),         // 2: rollcall.v1.RemoveVoterRequest
-	(*RemoveVoterResponse)(nil),        // 3: rollcall.v1.RemoveVoterResponse
-	(*TransferLeadershipRequest)(nil),  // 4: rollcall.v1.TransferLeadershipRequest
-	(*TransferLeadershipResponse)(nil), // 5: rollcall.v1.TransferLeadershipResponse
-	(*SafeToStopRequest)(nil),          // 6: rollcall.v1.SafeToStopRequest
-	(*SafeToStopResponse)(nil),         // 7: rollcall.v1.SafeToStopResponse
-	(*DrainMemberRequest)(nil),         // 8: rollcall.v1.DrainMemberRequest
-	(*DrainMemberResponse)(nil),        // 9: rollcall.v1.DrainMemberResponse
-	(*EvictMemberRequest)(nil),         // 10: rollcall.v1.EvictMemberRequest
-	(*EvictMemberResponse)(nil),        // 11: rollcall.v1.EvictMemberResponse
-	(*HandoverRoleRequest)(nil),        // 12: rollcall.v1.HandoverRoleRequest
-	(*HandoverRoleResponse)(nil),       // 13: rollcall.v1.HandoverRoleResponse
-	(*RebalanceRolesRequest)(nil),      // 14: rollcall.v1.RebalanceRolesRequest
-	(*RebalanceRolesResponse)(nil),     // 15: rollcall.v1.RebalanceRolesResponse
-	(*OverwriteRoleDataRequest)(nil),   // 16: rollcall.v1.OverwriteRoleDataRequest
-	(*OverwriteRoleDataResponse)(nil),  // 17: rollcall.v1.OverwriteRoleDataResponse
-	(*RemoveRoleRequest)(nil),          // 18: rollcall.v1.RemoveRoleRequest
-	(*RemoveRoleResponse)(nil),         // 19: rollcall.v1.RemoveRoleResponse
-	(*Role)(nil),                       // 20: rollcall.v1.Role
+	(*CreateTokenRequest)(nil),         // 0: rollcall.v1.CreateTokenRequest
+	(*CreateTokenResponse)(nil),        // 1: rollcall.v1.CreateTokenResponse
+	(*ListTokensRequest)(nil),          // 2: rollcall.v1.ListTokensRequest
+	(*ListTokensResponse)(nil),         // 3: rollcall.v1.ListTokensResponse
+	(*RevokeTokenRequest)(nil),         // 4: rollcall.v1.RevokeTokenRequest
+	(*RevokeTokenResponse)(nil),        // 5: rollcall.v1.RevokeTokenResponse
+	(*AddVoterRequest)(nil),            // 6: rollcall.v1.AddVoterRequest
+	(*AddVoterResponse)(nil),           // 7: rollcall.v1.AddVoterResponse
+	(*RemoveVoterRequest)(nil),         // 8: rollcall.v1.RemoveVoterRequest
+	(*RemoveVoterResponse)(nil),        // 9: rollcall.v1.RemoveVoterResponse
+	(*TransferLeadershipRequest)(nil),  // 10: rollcall.v1.TransferLeadershipRequest
+	(*TransferLeadershipResponse)(nil), // 11: rollcall.v1.TransferLeadershipResponse
+	(*SafeToStopRequest)(nil),          // 12: rollcall.v1.SafeToStopRequest
+	(*SafeToStopResponse)(nil),         // 13: rollcall.v1.SafeToStopResponse
+	(*DrainMemberRequest)(nil),         // 14: rollcall.v1.DrainMemberRequest
+	(*DrainMemberResponse)(nil),        // 15: rollcall.v1.DrainMemberResponse
+	(*EvictMemberRequest)(nil),         // 16: rollcall.v1.EvictMemberRequest
+	(*EvictMemberResponse)(nil),        // 17: rollcall.v1.EvictMemberResponse
+	(*HandoverRoleRequest)(nil),        // 18: rollcall.v1.HandoverRoleRequest
+	(*HandoverRoleResponse)(nil),       // 19: rollcall.v1.HandoverRoleResponse
+	(*RebalanceRolesRequest)(nil),      // 20: rollcall.v1.RebalanceRolesRequest
+	(*RebalanceRolesResponse)(nil),     // 21: rollcall.v1.RebalanceRolesResponse
+	(*OverwriteRoleDataRequest)(nil),   // 22: rollcall.v1.OverwriteRoleDataRequest
+	(*OverwriteRoleDataResponse)(nil),  // 23: rollcall.v1.OverwriteRoleDataResponse
+	(*RemoveRoleRequest)(nil),          // 24: rollcall.v1.RemoveRoleRequest
+	(*RemoveRoleResponse)(nil),         // 25: rollcall.v1.RemoveRoleResponse
+	(*AccessToken)(nil),                // 26: rollcall.v1.AccessToken
+	(*Role)(nil),                       // 27: rollcall.v1.Role
 }
 var file_rollcall_v1_admin_proto_depIdxs = []int32{
-	20, // 0: rollcall.v1.HandoverRoleResponse.role:type_name -> rollcall.v1.Role
-	0,  // 1: rollcall.v1.Admin.AddVoter:input_type -> rollcall.v1.AddVoterRequest
-	2,  // 2: rollcall.v1.Admin.RemoveVoter:input_type -> rollcall.v1.RemoveVoterRequest
-	4,  // 3: rollcall.v1.Admin.TransferLeadership:input_type -> rollcall.v1.TransferLeadershipRequest
-	6,  // 4: rollcall.v1.Admin.SafeToStop:input_type -> rollcall.v1.SafeToStopRequest
-	8,  // 5: rollcall.v1.Admin.DrainMember:input_type -> rollcall.v1.DrainMemberRequest
-	10, // 6: rollcall.v1.Admin.EvictMember:input_type -> rollcall.v1.EvictMemberRequest
-	12, // 7: rollcall.v1.Admin.HandoverRole:input_type -> rollcall.v1.HandoverRoleRequest
-	14, // 8: rollcall.v1.Admin.RebalanceRoles:input_type -> rollcall.v1.RebalanceRolesRequest
-	16, // 9: rollcall.v1.Admin.OverwriteRoleData:input_type -> rollcall.v1.OverwriteRoleDataRequest
-	18, // 10: rollcall.v1.Admin.RemoveRole:input_type -> rollcall.v1.RemoveRoleRequest
-	1,  // 11: rollcall.v1.Admin.AddVoter:output_type -> rollcall.v1.AddVoterResponse
-	3,  // 12: rollcall.v1.Admin.RemoveVoter:output_type -> rollcall.v1.RemoveVoterResponse
-	5,  // 13: rollcall.v1.Admin.TransferLeadership:output_type -> rollcall.v1.TransferLeadershipResponse
-	7,  // 14: rollcall.v1.Admin.SafeToStop:output_type -> rollcall.v1.SafeToStopResponse
-	9,  // 15: rollcall.v1.Admin.DrainMember:output_type -> rollcall.v1.DrainMemberResponse
-	11, // 16: rollcall.v1.Admin.EvictMember:output_type -> rollcall.v1.EvictMemberResponse
-	13, // 17: rollcall.v1.Admin.HandoverRole:output_type -> rollcall.v1.HandoverRoleResponse
-	15, // 18: rollcall.v1.Admin.RebalanceRoles:output_type -> rollcall.v1.RebalanceRolesResponse
-	17, // 19: rollcall.v1.Admin.OverwriteRoleData:output_type -> rollcall.v1.OverwriteRoleDataResponse
-	19, // 20: rollcall.v1.Admin.RemoveRole:output_type -> rollcall.v1.RemoveRoleResponse
-	11, // [11:21] is the sub-list for method output_type
-	1,  // [1:11] is the sub-list for method input_type
-	1,  // [1:1] is the sub-list for extension type_name
-	1,  // [1:1] is the sub-list for extension extendee
-	0,  // [0:1] is the sub-list for field type_name
+	26, // 0: rollcall.v1.CreateTokenResponse.token:type_name -> rollcall.v1.AccessToken
+	26, // 1: rollcall.v1.ListTokensResponse.tokens:type_name -> rollcall.v1.AccessToken
+	27, // 2: rollcall.v1.HandoverRoleResponse.role:type_name -> rollcall.v1.Role
+	6,  // 3: rollcall.v1.Admin.AddVoter:input_type -> rollcall.v1.AddVoterRequest
+	8,  // 4: rollcall.v1.Admin.RemoveVoter:input_type -> rollcall.v1.RemoveVoterRequest
+	10, // 5: rollcall.v1.Admin.TransferLeadership:input_type -> rollcall.v1.TransferLeadershipRequest
+	12, // 6: rollcall.v1.Admin.SafeToStop:input_type -> rollcall.v1.SafeToStopRequest
+	14, // 7: rollcall.v1.Admin.DrainMember:input_type -> rollcall.v1.DrainMemberRequest
+	16, // 8: rollcall.v1.Admin.EvictMember:input_type -> rollcall.v1.EvictMemberRequest
+	18, // 9: rollcall.v1.Admin.HandoverRole:input_type -> rollcall.v1.HandoverRoleRequest
+	20, // 10: rollcall.v1.Admin.RebalanceRoles:input_type -> rollcall.v1.RebalanceRolesRequest
+	22, // 11: rollcall.v1.Admin.OverwriteRoleData:input_type -> rollcall.v1.OverwriteRoleDataRequest
+	24, // 12: rollcall.v1.Admin.RemoveRole:input_type -> rollcall.v1.RemoveRoleRequest
+	0,  // 13: rollcall.v1.Admin.CreateToken:input_type -> rollcall.v1.CreateTokenRequest
+	2,  // 14: rollcall.v1.Admin.ListTokens:input_type -> rollcall.v1.ListTokensRequest
+	4,  // 15: rollcall.v1.Admin.RevokeToken:input_type -> rollcall.v1.RevokeTokenRequest
+	7,  // 16: rollcall.v1.Admin.AddVoter:output_type -> rollcall.v1.AddVoterResponse
+	9,  // 17: rollcall.v1.Admin.RemoveVoter:output_type -> rollcall.v1.RemoveVoterResponse
+	11, // 18: rollcall.v1.Admin.TransferLeadership:output_type -> rollcall.v1.TransferLeadershipResponse
+	13, // 19: rollcall.v1.Admin.SafeToStop:output_type -> rollcall.v1.SafeToStopResponse
+	15, // 20: rollcall.v1.Admin.DrainMember:output_type -> rollcall.v1.DrainMemberResponse
+	17, // 21: rollcall.v1.Admin.EvictMember:output_type -> rollcall.v1.EvictMemberResponse
+	19, // 22: rollcall.v1.Admin.HandoverRole:output_type -> rollcall.v1.HandoverRoleResponse
+	21, // 23: rollcall.v1.Admin.RebalanceRoles:output_type -> rollcall.v1.RebalanceRolesResponse
+	23, // 24: rollcall.v1.Admin.OverwriteRoleData:output_type -> rollcall.v1.OverwriteRoleDataResponse
+	25, // 25: rollcall.v1.Admin.RemoveRole:output_type -> rollcall.v1.RemoveRoleResponse
+	1,  // 26: rollcall.v1.Admin.CreateToken:output_type -> rollcall.v1.CreateTokenResponse
+	3,  // 27: rollcall.v1.Admin.ListTokens:output_type -> rollcall.v1.ListTokensResponse
+	5,  // 28: rollcall.v1.Admin.RevokeToken:output_type -> rollcall.v1.RevokeTokenResponse
+	16, // [16:29] is the sub-list for method output_type
+	3,  // [3:16] is the sub-list for method input_type
+	3,  // [3:3] is the sub-list for extension type_name
+	3,  // [3:3] is the sub-list for extension extendee
+	0,  // [0:3] is the sub-list for field type_name
 }
 
 func init() { file_rollcall_v1_admin_proto_init() }
@@ -1092,14 +1429,14 @@ func file_rollcall_v1_admin_proto_init() {
 		return
 	}
 	file_rollcall_v1_record_proto_init()
-	file_rollcall_v1_admin_proto_msgTypes[4].OneofWrappers = []any{}
+	file_rollcall_v1_admin_proto_msgTypes[10].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_rollcall_v1_admin_proto_rawDesc), len(file_rollcall_v1_admin_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   20,
+			NumMessages:   26,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -90,6 +90,8 @@ const (
 	// Positions and last-heard times. They bring members' records with them.
 	ChangeKind_CHANGE_KIND_HEARTBEATS ChangeKind = 4
 	ChangeKind_CHANGE_KIND_EVENTS     ChangeKind = 5
+	// Only a node may ask for these.
+	ChangeKind_CHANGE_KIND_TOKENS ChangeKind = 6
 )
 
 // Enum value maps for ChangeKind.
@@ -101,6 +103,7 @@ var (
 		3: "CHANGE_KIND_ROLES",
 		4: "CHANGE_KIND_HEARTBEATS",
 		5: "CHANGE_KIND_EVENTS",
+		6: "CHANGE_KIND_TOKENS",
 	}
 	ChangeKind_value = map[string]int32{
 		"CHANGE_KIND_UNSPECIFIED": 0,
@@ -109,6 +112,7 @@ var (
 		"CHANGE_KIND_ROLES":       3,
 		"CHANGE_KIND_HEARTBEATS":  4,
 		"CHANGE_KIND_EVENTS":      5,
+		"CHANGE_KIND_TOKENS":      6,
 	}
 )
 
@@ -2783,7 +2787,7 @@ const file_rollcall_v1_cluster_proto_rawDesc = "" +
 	"\x15REPLICA_STATUS_LEADER\x10\x01\x12\x1b\n" +
 	"\x17REPLICA_STATUS_FOLLOWER\x10\x02\x12\x1b\n" +
 	"\x17REPLICA_STATUS_OBSERVER\x10\x03\x12\x1e\n" +
-	"\x1aREPLICA_STATUS_CATCHING_UP\x10\x04*\xa4\x01\n" +
+	"\x1aREPLICA_STATUS_CATCHING_UP\x10\x04*\xbc\x01\n" +
 	"\n" +
 	"ChangeKind\x12\x1b\n" +
 	"\x17CHANGE_KIND_UNSPECIFIED\x10\x00\x12\x17\n" +
@@ -2791,7 +2795,8 @@ const file_rollcall_v1_cluster_proto_rawDesc = "" +
 	"\x11CHANGE_KIND_ITEMS\x10\x02\x12\x15\n" +
 	"\x11CHANGE_KIND_ROLES\x10\x03\x12\x1a\n" +
 	"\x16CHANGE_KIND_HEARTBEATS\x10\x04\x12\x16\n" +
-	"\x12CHANGE_KIND_EVENTS\x10\x052\xee\b\n" +
+	"\x12CHANGE_KIND_EVENTS\x10\x05\x12\x16\n" +
+	"\x12CHANGE_KIND_TOKENS\x10\x062\xee\b\n" +
 	"\aCluster\x12J\n" +
 	"\tGetLeader\x12\x1d.rollcall.v1.GetLeaderRequest\x1a\x1e.rollcall.v1.GetLeaderResponse\x12Y\n" +
 	"\x0eDescribeQuorum\x12\".rollcall.v1.DescribeQuorumRequest\x1a#.rollcall.v1.DescribeQuorumResponse\x12J\n" +

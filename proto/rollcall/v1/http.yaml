@@ -57,6 +57,13 @@ http:
     - selector: rollcall.v1.Members.Leave
       post: /v1/members/{id}/leave
       body: "*"
+    - selector: rollcall.v1.Admin.CreateToken
+      post: /v1/admin/tokens
+      body: "*"
+    - selector: rollcall.v1.Admin.ListTokens
+      get: /v1/admin/tokens
+    - selector: rollcall.v1.Admin.RevokeToken
+      delete: /v1/admin/tokens/{name}
     - selector: rollcall.v1.Admin.AddVoter
       post: /v1/admin/voters/{id}
       body: "*"

@@ -906,7 +906,10 @@ type Change struct {
 	Heartbeats *HeartbeatDigest `protobuf:"bytes,9,opt,name=heartbeats,proto3" json:"heartbeats,omitempty"`
 	Events     []*Event         `protobuf:"bytes,10,rep,name=events,proto3" json:"events,omitempty"`
 	// Candidacies that ended in this change. The roles above already show it.
-	Withdrawals   []*Withdrawal `protobuf:"bytes,11,rep,name=withdrawals,proto3" json:"withdrawals,omitempty"`
+	Withdrawals []*Withdrawal `protobuf:"bytes,11,rep,name=withdrawals,proto3" json:"withdrawals,omitempty"`
+	// Only between nodes: the names of revoked access tokens, and new ones.
+	RevokedTokens []string       `protobuf:"bytes,20,rep,name=revoked_tokens,json=revokedTokens,proto3" json:"revoked_tokens,omitempty"`
+	Tokens        []*AccessToken `protobuf:"bytes,21,rep,name=tokens,proto3" json:"tokens,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1018,6 +1021,124 @@ func (x *Change) GetWithdrawals() []*Withdrawal {
 	return nil
 }
 
+func (x *Change) GetRevokedTokens() []string {
+	if x != nil {
+		return x.RevokedTokens
+	}
+	return nil
+}
+
+func (x *Change) GetTokens() []*AccessToken {
+	if x != nil {
+		return x.Tokens
+	}
+	return nil
+}
+
+// An access token, without its secret.
+type AccessToken struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// reader, member or admin.
+	Access string `protobuf:"bytes,2,opt,name=access,proto3" json:"access,omitempty"`
+	// A member's scope, as in CreateTokenRequest.
+	Groups       []string               `protobuf:"bytes,3,rep,name=groups,proto3" json:"groups,omitempty"`
+	IdPrefixes   []string               `protobuf:"bytes,4,rep,name=id_prefixes,json=idPrefixes,proto3" json:"id_prefixes,omitempty"`
+	RolePrefixes []string               `protobuf:"bytes,5,rep,name=role_prefixes,json=rolePrefixes,proto3" json:"role_prefixes,omitempty"`
+	Created      *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=created,proto3" json:"created,omitempty"`
+	CreatedBy    string                 `protobuf:"bytes,7,opt,name=created_by,json=createdBy,proto3" json:"created_by,omitempty"`
+	// Only between nodes: the SHA-256 of the secret.
+	Hash          []byte `protobuf:"bytes,8,opt,name=hash,proto3" json:"hash,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AccessToken) Reset() {
+	*x = AccessToken{}
+	mi := &file_rollcall_v1_record_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AccessToken) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AccessToken) ProtoMessage() {}
+
+func (x *AccessToken) ProtoReflect() protoreflect.Message {
+	mi := &file_rollcall_v1_record_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AccessToken.ProtoReflect.Descriptor instead.
+func (*AccessToken) Descriptor() ([]byte, []int) {
+	return file_rollcall_v1_record_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *AccessToken) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *AccessToken) GetAccess() string {
+	if x != nil {
+		return x.Access
+	}
+	return ""
+}
+
+func (x *AccessToken) GetGroups() []string {
+	if x != nil {
+		return x.Groups
+	}
+	return nil
+}
+
+func (x *AccessToken) GetIdPrefixes() []string {
+	if x != nil {
+		return x.IdPrefixes
+	}
+	return nil
+}
+
+func (x *AccessToken) GetRolePrefixes() []string {
+	if x != nil {
+		return x.RolePrefixes
+	}
+	return nil
+}
+
+func (x *AccessToken) GetCreated() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Created
+	}
+	return nil
+}
+
+func (x *AccessToken) GetCreatedBy() string {
+	if x != nil {
+		return x.CreatedBy
+	}
+	return ""
+}
+
+func (x *AccessToken) GetHash() []byte {
+	if x != nil {
+		return x.Hash
+	}
+	return nil
+}
+
 type RemovedMember struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -1028,7 +1149,7 @@ type RemovedMember struct {
 
 func (x *RemovedMember) Reset() {
 	*x = RemovedMember{}
-	mi := &file_rollcall_v1_record_proto_msgTypes[8]
+	mi := &file_rollcall_v1_record_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1040,7 +1161,7 @@ func (x *RemovedMember) String() string {
 func (*RemovedMember) ProtoMessage() {}
 
 func (x *RemovedMember) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_v1_record_proto_msgTypes[8]
+	mi := &file_rollcall_v1_record_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1053,7 +1174,7 @@ func (x *RemovedMember) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemovedMember.ProtoReflect.Descriptor instead.
 func (*RemovedMember) Descriptor() ([]byte, []int) {
-	return file_rollcall_v1_record_proto_rawDescGZIP(), []int{8}
+	return file_rollcall_v1_record_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *RemovedMember) GetId() string {
@@ -1080,7 +1201,7 @@ type Withdrawal struct {
 
 func (x *Withdrawal) Reset() {
 	*x = Withdrawal{}
-	mi := &file_rollcall_v1_record_proto_msgTypes[9]
+	mi := &file_rollcall_v1_record_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1092,7 +1213,7 @@ func (x *Withdrawal) String() string {
 func (*Withdrawal) ProtoMessage() {}
 
 func (x *Withdrawal) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_v1_record_proto_msgTypes[9]
+	mi := &file_rollcall_v1_record_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1105,7 +1226,7 @@ func (x *Withdrawal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Withdrawal.ProtoReflect.Descriptor instead.
 func (*Withdrawal) Descriptor() ([]byte, []int) {
-	return file_rollcall_v1_record_proto_rawDescGZIP(), []int{9}
+	return file_rollcall_v1_record_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Withdrawal) GetRole() string {
@@ -1138,7 +1259,7 @@ type ItemChange struct {
 
 func (x *ItemChange) Reset() {
 	*x = ItemChange{}
-	mi := &file_rollcall_v1_record_proto_msgTypes[10]
+	mi := &file_rollcall_v1_record_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1150,7 +1271,7 @@ func (x *ItemChange) String() string {
 func (*ItemChange) ProtoMessage() {}
 
 func (x *ItemChange) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_v1_record_proto_msgTypes[10]
+	mi := &file_rollcall_v1_record_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1163,7 +1284,7 @@ func (x *ItemChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ItemChange.ProtoReflect.Descriptor instead.
 func (*ItemChange) Descriptor() ([]byte, []int) {
-	return file_rollcall_v1_record_proto_rawDescGZIP(), []int{10}
+	return file_rollcall_v1_record_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ItemChange) GetMemberId() string {
@@ -1214,7 +1335,7 @@ type HeartbeatDigest struct {
 
 func (x *HeartbeatDigest) Reset() {
 	*x = HeartbeatDigest{}
-	mi := &file_rollcall_v1_record_proto_msgTypes[11]
+	mi := &file_rollcall_v1_record_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1226,7 +1347,7 @@ func (x *HeartbeatDigest) String() string {
 func (*HeartbeatDigest) ProtoMessage() {}
 
 func (x *HeartbeatDigest) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_v1_record_proto_msgTypes[11]
+	mi := &file_rollcall_v1_record_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1239,7 +1360,7 @@ func (x *HeartbeatDigest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HeartbeatDigest.ProtoReflect.Descriptor instead.
 func (*HeartbeatDigest) Descriptor() ([]byte, []int) {
-	return file_rollcall_v1_record_proto_rawDescGZIP(), []int{11}
+	return file_rollcall_v1_record_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *HeartbeatDigest) GetTime() *timestamppb.Timestamp {
@@ -1276,7 +1397,7 @@ type Heard struct {
 
 func (x *Heard) Reset() {
 	*x = Heard{}
-	mi := &file_rollcall_v1_record_proto_msgTypes[12]
+	mi := &file_rollcall_v1_record_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1288,7 +1409,7 @@ func (x *Heard) String() string {
 func (*Heard) ProtoMessage() {}
 
 func (x *Heard) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_v1_record_proto_msgTypes[12]
+	mi := &file_rollcall_v1_record_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1301,7 +1422,7 @@ func (x *Heard) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Heard.ProtoReflect.Descriptor instead.
 func (*Heard) Descriptor() ([]byte, []int) {
-	return file_rollcall_v1_record_proto_rawDescGZIP(), []int{12}
+	return file_rollcall_v1_record_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Heard) GetMemberId() string {
@@ -1418,7 +1539,7 @@ const file_rollcall_v1_record_proto_rawDesc = "" +
 	"\x04role\x18\x05 \x01(\tR\x04role\x12\x16\n" +
 	"\x06reason\x18\x06 \x01(\tR\x06reason\x12\x14\n" +
 	"\x05actor\x18\a \x01(\tR\x05actor\x12\x14\n" +
-	"\x05group\x18\b \x01(\tR\x05group\"\x9e\x04\n" +
+	"\x05group\x18\b \x01(\tR\x05group\"\xf7\x04\n" +
 	"\x06Change\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x04R\brevision\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12C\n" +
@@ -1433,7 +1554,20 @@ const file_rollcall_v1_record_proto_rawDesc = "" +
 	"heartbeats\x12*\n" +
 	"\x06events\x18\n" +
 	" \x03(\v2\x12.rollcall.v1.EventR\x06events\x129\n" +
-	"\vwithdrawals\x18\v \x03(\v2\x17.rollcall.v1.WithdrawalR\vwithdrawals\"5\n" +
+	"\vwithdrawals\x18\v \x03(\v2\x17.rollcall.v1.WithdrawalR\vwithdrawals\x12%\n" +
+	"\x0erevoked_tokens\x18\x14 \x03(\tR\rrevokedTokens\x120\n" +
+	"\x06tokens\x18\x15 \x03(\v2\x18.rollcall.v1.AccessTokenR\x06tokens\"\x80\x02\n" +
+	"\vAccessToken\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
+	"\x06access\x18\x02 \x01(\tR\x06access\x12\x16\n" +
+	"\x06groups\x18\x03 \x03(\tR\x06groups\x12\x1f\n" +
+	"\vid_prefixes\x18\x04 \x03(\tR\n" +
+	"idPrefixes\x12#\n" +
+	"\rrole_prefixes\x18\x05 \x03(\tR\frolePrefixes\x124\n" +
+	"\acreated\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\acreated\x12\x1d\n" +
+	"\n" +
+	"created_by\x18\a \x01(\tR\tcreatedBy\x12\x12\n" +
+	"\x04hash\x18\b \x01(\fR\x04hash\"5\n" +
 	"\rRemovedMember\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\"=\n" +
@@ -1501,7 +1635,7 @@ func file_rollcall_v1_record_proto_rawDescGZIP() []byte {
 }
 
 var file_rollcall_v1_record_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_rollcall_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_rollcall_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_rollcall_v1_record_proto_goTypes = []any{
 	(MemberState)(0),              // 0: rollcall.v1.MemberState
 	(EventKind)(0),                // 1: rollcall.v1.EventKind
@@ -1513,53 +1647,56 @@ var file_rollcall_v1_record_proto_goTypes = []any{
 	(*RoleData)(nil),              // 7: rollcall.v1.RoleData
 	(*Event)(nil),                 // 8: rollcall.v1.Event
 	(*Change)(nil),                // 9: rollcall.v1.Change
-	(*RemovedMember)(nil),         // 10: rollcall.v1.RemovedMember
-	(*Withdrawal)(nil),            // 11: rollcall.v1.Withdrawal
-	(*ItemChange)(nil),            // 12: rollcall.v1.ItemChange
-	(*HeartbeatDigest)(nil),       // 13: rollcall.v1.HeartbeatDigest
-	(*Heard)(nil),                 // 14: rollcall.v1.Heard
-	nil,                           // 15: rollcall.v1.Member.LabelsEntry
-	nil,                           // 16: rollcall.v1.Member.PositionsEntry
-	nil,                           // 17: rollcall.v1.Heard.PositionsEntry
-	(*timestamppb.Timestamp)(nil), // 18: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 19: google.protobuf.Duration
+	(*AccessToken)(nil),           // 10: rollcall.v1.AccessToken
+	(*RemovedMember)(nil),         // 11: rollcall.v1.RemovedMember
+	(*Withdrawal)(nil),            // 12: rollcall.v1.Withdrawal
+	(*ItemChange)(nil),            // 13: rollcall.v1.ItemChange
+	(*HeartbeatDigest)(nil),       // 14: rollcall.v1.HeartbeatDigest
+	(*Heard)(nil),                 // 15: rollcall.v1.Heard
+	nil,                           // 16: rollcall.v1.Member.LabelsEntry
+	nil,                           // 17: rollcall.v1.Member.PositionsEntry
+	nil,                           // 18: rollcall.v1.Heard.PositionsEntry
+	(*timestamppb.Timestamp)(nil), // 19: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 20: google.protobuf.Duration
 }
 var file_rollcall_v1_record_proto_depIdxs = []int32{
-	15, // 0: rollcall.v1.Member.labels:type_name -> rollcall.v1.Member.LabelsEntry
+	16, // 0: rollcall.v1.Member.labels:type_name -> rollcall.v1.Member.LabelsEntry
 	0,  // 1: rollcall.v1.Member.state:type_name -> rollcall.v1.MemberState
-	18, // 2: rollcall.v1.Member.last_heard:type_name -> google.protobuf.Timestamp
-	16, // 3: rollcall.v1.Member.positions:type_name -> rollcall.v1.Member.PositionsEntry
-	19, // 4: rollcall.v1.Member.session_timeout:type_name -> google.protobuf.Duration
-	19, // 5: rollcall.v1.Member.heartbeat_interval:type_name -> google.protobuf.Duration
-	18, // 6: rollcall.v1.Member.state_since:type_name -> google.protobuf.Timestamp
-	19, // 7: rollcall.v1.Member.age:type_name -> google.protobuf.Duration
+	19, // 2: rollcall.v1.Member.last_heard:type_name -> google.protobuf.Timestamp
+	17, // 3: rollcall.v1.Member.positions:type_name -> rollcall.v1.Member.PositionsEntry
+	20, // 4: rollcall.v1.Member.session_timeout:type_name -> google.protobuf.Duration
+	20, // 5: rollcall.v1.Member.heartbeat_interval:type_name -> google.protobuf.Duration
+	19, // 6: rollcall.v1.Member.state_since:type_name -> google.protobuf.Timestamp
+	20, // 7: rollcall.v1.Member.age:type_name -> google.protobuf.Duration
 	5,  // 8: rollcall.v1.Role.candidates:type_name -> rollcall.v1.Candidate
 	6,  // 9: rollcall.v1.Role.handover:type_name -> rollcall.v1.Handover
-	18, // 10: rollcall.v1.Role.since:type_name -> google.protobuf.Timestamp
-	19, // 11: rollcall.v1.Role.age:type_name -> google.protobuf.Duration
-	18, // 12: rollcall.v1.Handover.since:type_name -> google.protobuf.Timestamp
-	18, // 13: rollcall.v1.Event.time:type_name -> google.protobuf.Timestamp
+	19, // 10: rollcall.v1.Role.since:type_name -> google.protobuf.Timestamp
+	20, // 11: rollcall.v1.Role.age:type_name -> google.protobuf.Duration
+	19, // 12: rollcall.v1.Handover.since:type_name -> google.protobuf.Timestamp
+	19, // 13: rollcall.v1.Event.time:type_name -> google.protobuf.Timestamp
 	1,  // 14: rollcall.v1.Event.kind:type_name -> rollcall.v1.EventKind
-	18, // 15: rollcall.v1.Change.time:type_name -> google.protobuf.Timestamp
-	10, // 16: rollcall.v1.Change.removed_members:type_name -> rollcall.v1.RemovedMember
+	19, // 15: rollcall.v1.Change.time:type_name -> google.protobuf.Timestamp
+	11, // 16: rollcall.v1.Change.removed_members:type_name -> rollcall.v1.RemovedMember
 	2,  // 17: rollcall.v1.Change.members:type_name -> rollcall.v1.Member
-	12, // 18: rollcall.v1.Change.items:type_name -> rollcall.v1.ItemChange
+	13, // 18: rollcall.v1.Change.items:type_name -> rollcall.v1.ItemChange
 	4,  // 19: rollcall.v1.Change.roles:type_name -> rollcall.v1.Role
 	7,  // 20: rollcall.v1.Change.role_data:type_name -> rollcall.v1.RoleData
-	13, // 21: rollcall.v1.Change.heartbeats:type_name -> rollcall.v1.HeartbeatDigest
+	14, // 21: rollcall.v1.Change.heartbeats:type_name -> rollcall.v1.HeartbeatDigest
 	8,  // 22: rollcall.v1.Change.events:type_name -> rollcall.v1.Event
-	11, // 23: rollcall.v1.Change.withdrawals:type_name -> rollcall.v1.Withdrawal
-	3,  // 24: rollcall.v1.ItemChange.put:type_name -> rollcall.v1.Item
-	18, // 25: rollcall.v1.HeartbeatDigest.time:type_name -> google.protobuf.Timestamp
-	14, // 26: rollcall.v1.HeartbeatDigest.late:type_name -> rollcall.v1.Heard
-	14, // 27: rollcall.v1.HeartbeatDigest.moved:type_name -> rollcall.v1.Heard
-	18, // 28: rollcall.v1.Heard.last_heard:type_name -> google.protobuf.Timestamp
-	17, // 29: rollcall.v1.Heard.positions:type_name -> rollcall.v1.Heard.PositionsEntry
-	30, // [30:30] is the sub-list for method output_type
-	30, // [30:30] is the sub-list for method input_type
-	30, // [30:30] is the sub-list for extension type_name
-	30, // [30:30] is the sub-list for extension extendee
-	0,  // [0:30] is the sub-list for field type_name
+	12, // 23: rollcall.v1.Change.withdrawals:type_name -> rollcall.v1.Withdrawal
+	10, // 24: rollcall.v1.Change.tokens:type_name -> rollcall.v1.AccessToken
+	19, // 25: rollcall.v1.AccessToken.created:type_name -> google.protobuf.Timestamp
+	3,  // 26: rollcall.v1.ItemChange.put:type_name -> rollcall.v1.Item
+	19, // 27: rollcall.v1.HeartbeatDigest.time:type_name -> google.protobuf.Timestamp
+	15, // 28: rollcall.v1.HeartbeatDigest.late:type_name -> rollcall.v1.Heard
+	15, // 29: rollcall.v1.HeartbeatDigest.moved:type_name -> rollcall.v1.Heard
+	19, // 30: rollcall.v1.Heard.last_heard:type_name -> google.protobuf.Timestamp
+	18, // 31: rollcall.v1.Heard.positions:type_name -> rollcall.v1.Heard.PositionsEntry
+	32, // [32:32] is the sub-list for method output_type
+	32, // [32:32] is the sub-list for method input_type
+	32, // [32:32] is the sub-list for extension type_name
+	32, // [32:32] is the sub-list for extension extendee
+	0,  // [0:32] is the sub-list for field type_name
 }
 
 func init() { file_rollcall_v1_record_proto_init() }
@@ -1573,7 +1710,7 @@ func file_rollcall_v1_record_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_rollcall_v1_record_proto_rawDesc), len(file_rollcall_v1_record_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   16,
+			NumMessages:   17,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -121,6 +121,8 @@ type Command struct {
 	//	*Command_Rebalance
 	//	*Command_OverwriteRoleData
 	//	*Command_RemoveRole
+	//	*Command_CreateToken
+	//	*Command_RevokeToken
 	//	*Command_Verdicts
 	//	*Command_Digest
 	//	*Command_Judgements
@@ -330,6 +332,24 @@ func (x *Command) GetRemoveRole() *v1.RemoveRoleRequest {
 	return nil
 }
 
+func (x *Command) GetCreateToken() *v1.AccessToken {
+	if x != nil {
+		if x, ok := x.Op.(*Command_CreateToken); ok {
+			return x.CreateToken
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetRevokeToken() *v1.RevokeTokenRequest {
+	if x != nil {
+		if x, ok := x.Op.(*Command_RevokeToken); ok {
+			return x.RevokeToken
+		}
+	}
+	return nil
+}
+
 func (x *Command) GetVerdicts() *Verdicts {
 	if x != nil {
 		if x, ok := x.Op.(*Command_Verdicts); ok {
@@ -444,6 +464,14 @@ type Command_RemoveRole struct {
 	RemoveRole *v1.RemoveRoleRequest `protobuf:"bytes,25,opt,name=remove_role,json=removeRole,proto3,oneof"`
 }
 
+type Command_CreateToken struct {
+	CreateToken *v1.AccessToken `protobuf:"bytes,60,opt,name=create_token,json=createToken,proto3,oneof"`
+}
+
+type Command_RevokeToken struct {
+	RevokeToken *v1.RevokeTokenRequest `protobuf:"bytes,61,opt,name=revoke_token,json=revokeToken,proto3,oneof"`
+}
+
 type Command_Verdicts struct {
 	Verdicts *Verdicts `protobuf:"bytes,30,opt,name=verdicts,proto3,oneof"`
 }
@@ -496,6 +524,10 @@ func (*Command_Rebalance) isCommand_Op() {}
 func (*Command_OverwriteRoleData) isCommand_Op() {}
 
 func (*Command_RemoveRole) isCommand_Op() {}
+
+func (*Command_CreateToken) isCommand_Op() {}
+
+func (*Command_RevokeToken) isCommand_Op() {}
 
 func (*Command_Verdicts) isCommand_Op() {}
 
@@ -1524,7 +1556,7 @@ var File_rollcall_store_v1_store_proto protoreflect.FileDescriptor
 
 const file_rollcall_store_v1_store_proto_rawDesc = "" +
 	"\n" +
-	"\x1drollcall/store/v1/store.proto\x12\x11rollcall.store.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17rollcall/v1/admin.proto\x1a\x19rollcall/v1/cluster.proto\x1a\x19rollcall/v1/members.proto\x1a\x18rollcall/v1/record.proto\"\xcd\v\n" +
+	"\x1drollcall/store/v1/store.proto\x12\x11rollcall.store.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17rollcall/v1/admin.proto\x1a\x19rollcall/v1/cluster.proto\x1a\x19rollcall/v1/members.proto\x1a\x18rollcall/v1/record.proto\"\xd2\f\n" +
 	"\aCommand\x12\x12\n" +
 	"\x04time\x18\x01 \x01(\x03R\x04time\x12\x16\n" +
 	"\x06secret\x18\x02 \x01(\fR\x06secret\x12\x14\n" +
@@ -1546,7 +1578,9 @@ const file_rollcall_store_v1_store_proto_rawDesc = "" +
 	"\trebalance\x18\x17 \x01(\v2\x1c.rollcall.store.v1.RebalanceH\x00R\trebalance\x12W\n" +
 	"\x13overwrite_role_data\x18\x18 \x01(\v2%.rollcall.v1.OverwriteRoleDataRequestH\x00R\x11overwriteRoleData\x12A\n" +
 	"\vremove_role\x18\x19 \x01(\v2\x1e.rollcall.v1.RemoveRoleRequestH\x00R\n" +
-	"removeRole\x129\n" +
+	"removeRole\x12=\n" +
+	"\fcreate_token\x18< \x01(\v2\x18.rollcall.v1.AccessTokenH\x00R\vcreateToken\x12D\n" +
+	"\frevoke_token\x18= \x01(\v2\x1f.rollcall.v1.RevokeTokenRequestH\x00R\vrevokeToken\x129\n" +
 	"\bverdicts\x18\x1e \x01(\v2\x1b.rollcall.store.v1.VerdictsH\x00R\bverdicts\x126\n" +
 	"\x06digest\x18\x1f \x01(\v2\x1c.rollcall.v1.HeartbeatDigestH\x00R\x06digest\x12?\n" +
 	"\n" +
@@ -1695,12 +1729,14 @@ var file_rollcall_store_v1_store_proto_goTypes = []any{
 	(*v1.HandoverRoleRequest)(nil),      // 29: rollcall.v1.HandoverRoleRequest
 	(*v1.OverwriteRoleDataRequest)(nil), // 30: rollcall.v1.OverwriteRoleDataRequest
 	(*v1.RemoveRoleRequest)(nil),        // 31: rollcall.v1.RemoveRoleRequest
-	(*v1.HeartbeatDigest)(nil),          // 32: rollcall.v1.HeartbeatDigest
-	(*v1.Event)(nil),                    // 33: rollcall.v1.Event
-	(*v1.RegisterRequest)(nil),          // 34: rollcall.v1.RegisterRequest
-	(*timestamppb.Timestamp)(nil),       // 35: google.protobuf.Timestamp
-	(*v1.Change)(nil),                   // 36: rollcall.v1.Change
-	(*v1.Filter)(nil),                   // 37: rollcall.v1.Filter
+	(*v1.AccessToken)(nil),              // 32: rollcall.v1.AccessToken
+	(*v1.RevokeTokenRequest)(nil),       // 33: rollcall.v1.RevokeTokenRequest
+	(*v1.HeartbeatDigest)(nil),          // 34: rollcall.v1.HeartbeatDigest
+	(*v1.Event)(nil),                    // 35: rollcall.v1.Event
+	(*v1.RegisterRequest)(nil),          // 36: rollcall.v1.RegisterRequest
+	(*timestamppb.Timestamp)(nil),       // 37: google.protobuf.Timestamp
+	(*v1.Change)(nil),                   // 38: rollcall.v1.Change
+	(*v1.Filter)(nil),                   // 39: rollcall.v1.Filter
 }
 var file_rollcall_store_v1_store_proto_depIdxs = []int32{
 	2,  // 0: rollcall.store.v1.Command.capacity:type_name -> rollcall.store.v1.Capacity
@@ -1719,31 +1755,33 @@ var file_rollcall_store_v1_store_proto_depIdxs = []int32{
 	4,  // 13: rollcall.store.v1.Command.rebalance:type_name -> rollcall.store.v1.Rebalance
 	30, // 14: rollcall.store.v1.Command.overwrite_role_data:type_name -> rollcall.v1.OverwriteRoleDataRequest
 	31, // 15: rollcall.store.v1.Command.remove_role:type_name -> rollcall.v1.RemoveRoleRequest
-	5,  // 16: rollcall.store.v1.Command.verdicts:type_name -> rollcall.store.v1.Verdicts
-	32, // 17: rollcall.store.v1.Command.digest:type_name -> rollcall.v1.HeartbeatDigest
-	7,  // 18: rollcall.store.v1.Command.judgements:type_name -> rollcall.store.v1.Judgements
-	33, // 19: rollcall.store.v1.Command.note:type_name -> rollcall.v1.Event
-	9,  // 20: rollcall.store.v1.Command.roster:type_name -> rollcall.store.v1.Roster
-	10, // 21: rollcall.store.v1.Command.end_hold:type_name -> rollcall.store.v1.EndHold
-	34, // 22: rollcall.store.v1.Registration.request:type_name -> rollcall.v1.RegisterRequest
-	29, // 23: rollcall.store.v1.Rebalance.moves:type_name -> rollcall.v1.HandoverRoleRequest
-	6,  // 24: rollcall.store.v1.Verdicts.verdicts:type_name -> rollcall.store.v1.Verdict
-	0,  // 25: rollcall.store.v1.Verdict.kind:type_name -> rollcall.store.v1.VerdictKind
-	35, // 26: rollcall.store.v1.Verdict.last_heard:type_name -> google.protobuf.Timestamp
-	18, // 27: rollcall.store.v1.Verdict.positions:type_name -> rollcall.store.v1.Verdict.PositionsEntry
-	8,  // 28: rollcall.store.v1.Judgements.judgements:type_name -> rollcall.store.v1.Judgement
-	19, // 29: rollcall.store.v1.Judgement.positions:type_name -> rollcall.store.v1.Judgement.PositionsEntry
-	12, // 30: rollcall.store.v1.SnapshotRecord.header:type_name -> rollcall.store.v1.SnapshotHeader
-	36, // 31: rollcall.store.v1.SnapshotRecord.state:type_name -> rollcall.v1.Change
-	13, // 32: rollcall.store.v1.SnapshotRecord.ledgers:type_name -> rollcall.store.v1.Ledgers
-	14, // 33: rollcall.store.v1.Ledgers.ledgers:type_name -> rollcall.store.v1.Ledger
-	37, // 34: rollcall.store.v1.Cursor.filter:type_name -> rollcall.v1.Filter
-	16, // 35: rollcall.store.v1.Cursor.pin:type_name -> rollcall.store.v1.Pin
-	36, // [36:36] is the sub-list for method output_type
-	36, // [36:36] is the sub-list for method input_type
-	36, // [36:36] is the sub-list for extension type_name
-	36, // [36:36] is the sub-list for extension extendee
-	0,  // [0:36] is the sub-list for field type_name
+	32, // 16: rollcall.store.v1.Command.create_token:type_name -> rollcall.v1.AccessToken
+	33, // 17: rollcall.store.v1.Command.revoke_token:type_name -> rollcall.v1.RevokeTokenRequest
+	5,  // 18: rollcall.store.v1.Command.verdicts:type_name -> rollcall.store.v1.Verdicts
+	34, // 19: rollcall.store.v1.Command.digest:type_name -> rollcall.v1.HeartbeatDigest
+	7,  // 20: rollcall.store.v1.Command.judgements:type_name -> rollcall.store.v1.Judgements
+	35, // 21: rollcall.store.v1.Command.note:type_name -> rollcall.v1.Event
+	9,  // 22: rollcall.store.v1.Command.roster:type_name -> rollcall.store.v1.Roster
+	10, // 23: rollcall.store.v1.Command.end_hold:type_name -> rollcall.store.v1.EndHold
+	36, // 24: rollcall.store.v1.Registration.request:type_name -> rollcall.v1.RegisterRequest
+	29, // 25: rollcall.store.v1.Rebalance.moves:type_name -> rollcall.v1.HandoverRoleRequest
+	6,  // 26: rollcall.store.v1.Verdicts.verdicts:type_name -> rollcall.store.v1.Verdict
+	0,  // 27: rollcall.store.v1.Verdict.kind:type_name -> rollcall.store.v1.VerdictKind
+	37, // 28: rollcall.store.v1.Verdict.last_heard:type_name -> google.protobuf.Timestamp
+	18, // 29: rollcall.store.v1.Verdict.positions:type_name -> rollcall.store.v1.Verdict.PositionsEntry
+	8,  // 30: rollcall.store.v1.Judgements.judgements:type_name -> rollcall.store.v1.Judgement
+	19, // 31: rollcall.store.v1.Judgement.positions:type_name -> rollcall.store.v1.Judgement.PositionsEntry
+	12, // 32: rollcall.store.v1.SnapshotRecord.header:type_name -> rollcall.store.v1.SnapshotHeader
+	38, // 33: rollcall.store.v1.SnapshotRecord.state:type_name -> rollcall.v1.Change
+	13, // 34: rollcall.store.v1.SnapshotRecord.ledgers:type_name -> rollcall.store.v1.Ledgers
+	14, // 35: rollcall.store.v1.Ledgers.ledgers:type_name -> rollcall.store.v1.Ledger
+	39, // 36: rollcall.store.v1.Cursor.filter:type_name -> rollcall.v1.Filter
+	16, // 37: rollcall.store.v1.Cursor.pin:type_name -> rollcall.store.v1.Pin
+	38, // [38:38] is the sub-list for method output_type
+	38, // [38:38] is the sub-list for method input_type
+	38, // [38:38] is the sub-list for extension type_name
+	38, // [38:38] is the sub-list for extension extendee
+	0,  // [0:38] is the sub-list for field type_name
 }
 
 func init() { file_rollcall_store_v1_store_proto_init() }
@@ -1766,6 +1804,8 @@ func file_rollcall_store_v1_store_proto_init() {
 		(*Command_Rebalance)(nil),
 		(*Command_OverwriteRoleData)(nil),
 		(*Command_RemoveRole)(nil),
+		(*Command_CreateToken)(nil),
+		(*Command_RevokeToken)(nil),
 		(*Command_Verdicts)(nil),
 		(*Command_Digest)(nil),
 		(*Command_Judgements)(nil),
