@@ -34,6 +34,8 @@ type Node struct {
 	Env         []string
 	// Wrapper goes before the command, as "prlimit --fsize=N" does. It must end in an exec.
 	Wrapper []string
+	// Disk, if set, can hang the node's syncs.
+	Disk *Disk
 
 	cluster *Cluster
 	process atomic.Pointer[Process]
@@ -51,7 +53,7 @@ func (n *Node) Start() {
 	n.gate.close()
 	args := []string{binary, "serve", "--node-id", fmt.Sprint(n.ID), "--data-dir", n.Dir,
 		"--listen", n.Listen, "--advertise", n.Address, "--http-listen", n.HTTP}
-	p := n.cluster.Start(Command{Name: n.Name, Args: slices.Concat(n.Wrapper, args, n.Join, n.Flags), Env: n.Env})
+	p := n.cluster.Start(Command{Name: n.Name, Args: slices.Concat(n.Wrapper, args, n.Join, n.Flags), Env: n.Env, Disk: n.Disk})
 	n.process.Store(p)
 	if network := n.cluster.Network; network != nil {
 		n.gate = network.open(n.Name, n.Address, n.Listen, p.Done())

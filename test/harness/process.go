@@ -27,6 +27,8 @@ type Command struct {
 	Name string
 	Args []string
 	Env  []string
+	// Disk, if set, can hang the program's syncs.
+	Disk *Disk
 }
 
 // A Process is a child. It is killed when the test ends, or if the test binary dies.
@@ -53,7 +55,13 @@ func start(t testing.TB, command Command) (*Process, error) {
 	p.cmd.Env = slices.Concat(inherited, []string{"GORACE=atexit_sleep_ms=0"}, command.Env)
 	p.cmd.Stdout, p.cmd.Stderr, p.cmd.WaitDelay = &p.Stdout, &p.Stderr, lingerTime
 	p.cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
-	if err := p.cmd.Start(); err != nil {
+	var err error
+	if command.Disk == nil {
+		err = p.cmd.Start()
+	} else {
+		err = command.Disk.run(func() (<-chan struct{}, error) { return p.done, p.cmd.Start() })
+	}
+	if err != nil {
 		return nil, err
 	}
 	go func() {
