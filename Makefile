@@ -1,6 +1,6 @@
 TOOLS := bin/tools
 
-.PHONY: build dev test test-tools lint proto check-generated test-prometheus test-dashboard lint-dashboard
+.PHONY: build dev test test-tools lint proto check-generated test-grpcurl acceptance saturation test-prometheus test-dashboard lint-dashboard
 
 build:
 	CGO_ENABLED=0 go build -o bin/controller ./cmd/controller
@@ -9,12 +9,25 @@ dev: build
 	bin/controller dev
 
 # One package at a time: several start real clusters, which need the machine to themselves.
+# Go's cache of results does not see the controller binary that they build.
 test:
-	go test -p 1 ./...
+	go test -p 1 -count=1 ./...
 
 # The checks that need other programs: Chromium, Prometheus, Node.js, grpcurl and a few more.
 test-tools:
 	go test -tags tools -count=1 ./test/tools
+
+test-grpcurl:
+	go test -tags tools -count=1 -run Grpcurl ./test/tools
+
+# Timings of failover, large states and more, on real processes. Each benchmark's comment gives its goal.
+ITEMS ?= 1000000
+acceptance:
+	go test ./test/e2e -run '^$$' -bench Accept -benchtime 1x -timeout 30m -items $(ITEMS)
+
+SATURATION ?= 5m
+saturation:
+	go test ./test/e2e -run '^$$' -bench Saturation -benchtime 1x -timeout 0 -saturation $(SATURATION)
 
 test-prometheus:
 	go test -tags tools -count=1 -run Prometheus ./test/tools

@@ -10,6 +10,7 @@ package e2e
 import (
 	"context"
 	"errors"
+	"flag"
 	"strings"
 	"testing"
 	"time"
@@ -17,7 +18,13 @@ import (
 	"github.com/rollcall/rollcall/test/harness"
 )
 
-func TestMain(m *testing.M) { harness.Main(m) }
+func TestMain(m *testing.M) {
+	// Most scenarios spend their time waiting for timeouts, so the number of cores is no guide.
+	if err := flag.Set("test.parallel", "3"); err != nil {
+		panic(err)
+	}
+	harness.Main(m)
+}
 
 // The defaults that the tests reckon with.
 const (
@@ -36,8 +43,9 @@ var (
 
 type scenario func(t *testing.T, c *harness.Cluster)
 
-// bothWays runs a scenario on a founded and on a grown cluster, side by side.
+// bothWays runs a scenario on a founded and on a grown cluster, side by side with other scenarios.
 func bothWays(t *testing.T, options harness.Options, run scenario) {
+	t.Parallel()
 	eachWay(t, options, (*testing.T).Parallel, run)
 }
 
