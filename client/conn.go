@@ -103,7 +103,7 @@ func (f *finder) persist(ctx context.Context, c call, attempt func(*route) error
 			if ctx.Err() != nil && !why.NotApplied() {
 				return f.interrupted(ctx, c, last)
 			}
-			if last = why; !why.Passing() {
+			if last = why; !why.Passing() && !r.strayed(ctx, why) {
 				return why
 			}
 			if why.Reason != fault.Busy && why.Reason != fault.Restoring {
@@ -175,7 +175,7 @@ func (f *finder) readStale(ctx context.Context, c call) error {
 	if r := f.current.Load(); r != nil {
 		brief, cancel := context.WithTimeout(ctx, stalePatience)
 		defer cancel()
-		if err := r.invoke(brief, c); err == nil || !fault.From(err).Passing() {
+		if err := r.invoke(brief, c); err == nil || !fault.From(err).Passing() && !r.strayed(brief, fault.From(err)) {
 			return err
 		}
 		avoid = r.link

@@ -170,6 +170,17 @@ func TestTheFirstClusterIsPinned(t *testing.T) {
 	is(t, "the cluster afterwards", must(c.Status(ctx))(t).ClusterId, id)
 }
 
+func TestACallMovesOnWhenItsAddressPassesToAnotherCluster(t *testing.T) {
+	ctx, reused, other := begin(t), newFake(t, 1), newFake(t, 2)
+	reused.follows(reused, 5, reused, other)
+	done := statusOf(ctx, dial(t, reused.address))
+	call, refusal := receive(t, reused.calls), fault.WrongCluster.Errorf("this node belongs to another cluster")
+	reused.answers(func(context.Context, *pb.GetLeaderRequest) (*pb.GetLeaderResponse, error) { return nil, refusal })
+	call.end <- refusal
+	receive(t, other.calls).succeed(t)
+	ok(t, receive(t, done))
+}
+
 func TestWithNoQuorumCallsSaySoAndStaleReadsAnswer(t *testing.T) {
 	ctx, cluster := start(t, rollcalltest.Nodes(3))
 	c := cluster.Client()

@@ -86,6 +86,16 @@ func (r *route) failed(err *fault.Error) {
 	signal(r.alarm)
 }
 
+// strayed reports whether a refusal means that the route's address now belongs to another cluster,
+// and not that the request held another cluster's cursor.
+func (r *route) strayed(ctx context.Context, refusal *fault.Error) bool {
+	if refusal.Reason != fault.WrongCluster {
+		return false
+	}
+	_, err := r.link.glance(ctx)
+	return err != nil
+}
+
 // silent reports whether the node has been asked if it lives, and nothing at all has come since.
 func (r *route) silent() bool { return r.quietSince.Load() == 1+r.link.pages.Load() }
 

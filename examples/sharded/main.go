@@ -47,7 +47,7 @@ func run(servers string, args []string) error {
 	case len(args) > 1 && args[0] == "get":
 		return get(ctx, c, args[1:])
 	}
-	return errors.New("usage: sharded [-bootstrap-servers LIST] serve ID SHARD... | get KEY...")
+	return errors.New("usage: sharded [-bootstrap-servers LIST] (serve ID SHARD... | get KEY...)")
 }
 
 func get(ctx context.Context, c *client.Client, keys []string) error {
