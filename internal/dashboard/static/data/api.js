@@ -18,6 +18,9 @@ export class ApiError extends Error {
   }
 }
 
+/** The requests that wait for a token. @type {((value?: unknown) => void)[]} */
+const waiting = [];
+
 export const access = {
   /** The API has answered 401 to the token in use, or to none. */
   refused: false,
@@ -26,6 +29,7 @@ export const access = {
   use(token) {
     sessionStorage.setItem(TOKEN_KEY, token);
     access.refused = false;
+    for (const resume of waiting.splice(0)) resume();
   },
 };
 
@@ -45,13 +49,14 @@ export function withQuery(path, params) {
 }
 
 /**
- * Fetches a message, or throws an ApiError. Paths are relative, so a proxy may add a prefix.
+ * Fetches a message, or throws an ApiError. After a 401 it waits for a token and asks again.
+ * Paths are relative, so a proxy may add a prefix.
  * @param {string} path
  * @param {AbortSignal} [cancel]
  * @returns {Promise<any>}
  */
 export async function get(path, cancel) {
-  if (access.refused) throw new ApiError(401, 'UNAUTHENTICATED', 'an access token is needed');
+  if (access.refused) await new Promise((resume) => waiting.push(resume));
   const token = access.token();
   const timeout = AbortSignal.timeout(TIMEOUT_MS);
   let response, body;
@@ -61,7 +66,10 @@ export async function get(path, cancel) {
       cache: 'no-store',
       signal: cancel ? AbortSignal.any([cancel, timeout]) : timeout,
     });
-    if (response.status === 401 && token === access.token()) access.refused = true;
+    if (response.status === 401) {
+      access.refused ||= token === access.token();
+      return get(path, cancel);
+    }
     body = await response.json();
   } catch {
     throw new ApiError(0, '', response && !response.ok ? `a proxy answered ${response.status}` : 'the node does not answer');

@@ -28,7 +28,7 @@ export async function loadWhole() {
     do {
       const page = await get(withQuery(path, { stale: true, pageSize: LARGEST_PAGE, pageToken }));
       record.apply(page);
-      currentAt = Math.min(currentAt, Date.now() - 1000 * parseFloat(page.age));
+      currentAt = Math.min(currentAt, Date.now() - 1000 * parseFloat(page.age ?? '0s'));
       pageToken = page.nextPageToken;
     } while (pageToken);
   }

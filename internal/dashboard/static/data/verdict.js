@@ -45,7 +45,7 @@ function outage({ feed: { error } }) {
 /** @param {Cluster} cluster @returns {Generator<Problem>} */
 function* quorumProblems({ quorum, quorumError, feed, now }) {
   if (quorumError && !feed.error && !feed.stale) yield { tone: 'warn', title: 'The state of the quorum is unknown', why: sentence(quorumError.message) };
-  if (!quorum) return;
+  if (!quorum || quorumError || feed.stale) return; // An old margin would reassure falsely.
   const last = quorum.failuresTolerated < 1;
   const margin = last ? 'One more failure loses the quorum.' : `The quorum can take ${count(quorum.failuresTolerated, 'more failure')}.`;
   for (const voter of quorum.voters) {
@@ -91,7 +91,7 @@ function* memberProblems({ record, counts, now }, state) {
   const why = record.derive(`why ${state}`, String(counts[state]), () => {
     if (members.length === 0) return '';
     const latest = members.reduce((a, b) => ((b.stateSince ?? '') > (a.stateSince ?? '') ? b : a));
-    return members.length === counts[state] ? `${inCommon(members)} The latest is ${latest.id}: ${latest.reason}.` : `One is ${latest.id}: ${latest.reason}.`;
+    return members.length === counts[state] ? `${inCommon(members, record.byState().alive)} The latest is ${latest.id}: ${latest.reason}.` : `One is ${latest.id}: ${latest.reason}.`;
   });
   yield { tone, title: `${count(counts[state], 'member')} ${counts[state] === 1 ? 'is' : 'are'} ${state}`, why, href: href('members', '', { state }) };
 }
@@ -107,14 +107,19 @@ function* roleProblems({ record }) {
 }
 
 /**
- * Says which group and labels several members share, since that often points at the cause.
+ * Says which groups and labels several members share, since that often points at the cause.
+ * A label that most of the living have too points at nothing.
  * @param {Member[]} members
+ * @param {Member[]} alive
  */
-export function inCommon(members) {
+export function inCommon(members, alive) {
   const groups = [...new Set(members.map((m) => groupName(m.group)))];
-  const labels = Object.entries(members[0]?.labels ?? {}).filter(([key, value]) => members.every((m) => m.labels[key] === value));
-  const where = groups.length === 1 ? `All are in ${groups[0]}` : `They are in ${some(groups)}`;
-  return labels.length ? `${where}, and share ${some(labels.map((label) => label.join('=')))}.` : `${where}.`;
+  const labels = Object.entries(members[0]?.labels ?? {}).filter(([key, value]) => {
+    const has = (/** @type {Member} */ m) => m.labels[key] === value;
+    return members.every(has) && alive.filter(has).length <= alive.length / 2;
+  });
+  const shared = labels.length ? `All have ${some(labels.map((label) => label.join('=')))}. ` : '';
+  return `${shared}They are in ${groups.length > NAMED ? count(groups.length, 'group') : list(groups)}.`;
 }
 
 /** @param {string[]} names */

@@ -1,8 +1,9 @@
 /** @import { Member } from '../data/types.js' */
+/** @import { Content } from '../ui/dom.js' */
 /** @import { Column } from '../ui/parts.js' */
 /** @import { Page } from './index.js' */
 import { STATES, stateOf, total } from '../data/record.js';
-import { count, groupName, number } from '../data/words.js';
+import { groupName, number } from '../data/words.js';
 import { h } from '../ui/dom.js';
 import { choices, empty, flagTags, heading, labelTags, memberLink, muted, searchBox, stateMark, timeAgo } from '../ui/parts.js';
 import { VirtualTable } from '../ui/virtual.js';
@@ -19,13 +20,13 @@ export function membersPage() {
     });
     const tally = (/** @type {number} */ n) => feed.whole && muted(` ${number(n)}`);
     const matching = STATES.reduce((sum, s) => sum + found[s].length, 0);
-    const summary = rows.length === record.size ? count(rows.length, 'member') : `${number(rows.length)} of ${number(record.size)}`;
+    const summary = rows.length === record.size ? `${number(rows.length)} in all` : `${number(rows.length)} of ${number(record.size)}`;
     return [
       heading('Members', h('span.muted', { role: 'status' }, feed.whole ? summary : `A sample, while all ${number(total(counts))} load`)),
       h('div.toolbar', {},
         searchBox(context, 'q', 'Search by id, address, group or label'),
         group !== null && h('button', { type: 'button', 'aria-label': `Stop filtering by group ${groupName(group)}`, onclick: () => setParam('group', null) }, muted('Group '), groupName(group), muted(' ×')),
-        choices(context, 'state', [[null, ['all', tally(matching)]], ...STATES.map((s) => /** @type {[string, any]} */ ([s, [s, tally(found[s].length)]]))])),
+        choices(context, 'state', [[null, ['all', tally(matching)]], ...STATES.map((s) => /** @type {[string, Content]} */ ([s, [s, tally(found[s].length)]]))])),
       h('div.panel.members', {}, rows.length
         ? list.view('Members', rows, (m) => m.id, columns(now))
         : empty(!feed.whole ? 'Loading…' : record.size ? 'No member matches.' : 'No member is registered.')),

@@ -21,9 +21,12 @@ export const overviewPage = () => (context) => {
 
 /** @param {Verdict} verdict */
 function verdictPanel({ tone, headline, detail, problems }) {
+  // A problem that is the whole headline is not listed again.
+  const sole = problems.find((problem) => problem.title === headline);
+  const why = sole ? [sole.why, ' ', sole.href && h('a', { href: sole.href }, 'See details')] : detail;
   return h('section.panel.verdict', { class: tone, 'aria-label': 'Verdict' },
-    h('div.headline', {}, h('span.sign', { 'aria-hidden': 'true' }), h('div', {}, h('h1', { tabindex: -1 }, headline), detail && h('p', {}, detail))),
-    problems.length > 0 && h('ul.problems', {}, problems.map((problem) => h('li', { key: problem.title },
+    h('div.headline', {}, h('span.sign', { 'aria-hidden': 'true' }), h('div', {}, h('h1', { tabindex: -1 }, headline), why && h('p', {}, why))),
+    !sole && problems.length > 0 && h('ul.problems', {}, problems.map((problem) => h('li', { key: problem.title },
       mark(problem.tone, problem.href ? h('a.name', { href: problem.href }, problem.title) : h('span.name', {}, problem.title)),
       h('p', {}, problem.why)))));
 }

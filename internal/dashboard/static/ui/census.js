@@ -4,7 +4,7 @@ import { total } from '../data/record.js';
 import { href } from '../data/routes.js';
 import { count, groupName, number } from '../data/words.js';
 import { h } from './dom.js';
-import { empty, mark, panel, table, toneOf } from './parts.js';
+import { empty, mark, muted, panel, table, toneOf } from './parts.js';
 
 const GROUPS_SHOWN = 8;
 /** @type {State[]} */
@@ -25,7 +25,10 @@ export function censusPanel({ counts, groups, feed, status }) {
         { title: 'States', class: 'share', cell: ([, group]) => bar(group) },
         { title: 'Alive', class: 'number', cell: ([, group]) => `${number(group.alive)} of ${number(total(group) - group.left)}` },
       ]),
-    groups.size > GROUPS_SHOWN && h('footer.muted', {}, `And ${count(groups.size - GROUPS_SHOWN, 'more group')}; those in trouble come first.`));
+    status && h('footer.spaced', {},
+      muted(groups.size > GROUPS_SHOWN ? `${GROUPS_SHOWN} of ${count(groups.size, 'group')}, worst first` : count(groups.size, 'group')),
+      h('a', { href: href('roles') }, count(Number(status.roles), 'role')),
+      h('a', { href: href('items') }, count(Number(status.items), 'item'))));
 }
 
 /** @param {Counts} counts */

@@ -11,6 +11,8 @@
 
 /** @type {WeakMap<Node, Props>} */
 const drawnProps = new WeakMap();
+/** @type {WeakMap<Node, string>} */
+const identities = new WeakMap();
 
 /**
  * @param {string} selector A tag, and classes after dots.
@@ -47,9 +49,6 @@ export function draw(parent, content) {
     else parent.insertBefore(node, next);
   }
 }
-
-/** @type {WeakMap<Node, string>} */
-const identities = new WeakMap();
 
 /** @param {View | string} view @param {number} place */
 const identify = (view, place) => (typeof view === 'string' ? `text ${place}` : `${view.tag} ${'key' in view.props ? `=${view.props.key}` : place}`);

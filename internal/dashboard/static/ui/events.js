@@ -32,5 +32,5 @@ export const eventTable = (events, now) =>
 export const timeline = (events, now, subject) =>
   h('ol.timeline', {}, events.map((e) => h('li', { key: keyOf(e) },
     when(e, now),
-    h('div', {}, kindMark(e), ' ', subject(e), h('p', {}, why(e))),
+    h('div', {}, kindMark(e), subject(e) && [muted(' · '), subject(e)], h('p', {}, why(e))),
     muted(timeAgo(e.time, now)))));

@@ -57,16 +57,20 @@ function company({ record, feed }, member) {
   return feed.whole && record.derive('company', member.id, () => {
     const since = Date.parse(member.stateSince ?? '');
     const together = record.byState()[state].filter((m) => Math.abs(Date.parse(m.stateSince ?? '') - since) <= TOGETHER_MS);
-    const when = `within ${TOGETHER_MS / 1000} s of it`;
-    if (together.length < 2) return `No other ${state} member became so ${when}.`;
-    return [h('a', { href: href('members', '', { state }) }, count(together.length - 1, 'other member')), ` became ${state} ${when}. ${inCommon(together)}`];
+    const verb = state === 'dead' ? 'died' : 'turned suspect';
+    if (together.length < 2) return `It is the only ${state} member that ${verb} at about that time.`;
+    return [h('a', { href: href('members', '', { state }) }, count(together.length - 1, 'other member')), ` ${verb} within ${TOGETHER_MS / 1000} s of it. ${inCommon(together, record.byState().alive)}`];
   });
 }
 
 /** The roles that the end of the epoch took, and who has them now. @param {Cluster} cluster @param {ClusterEvent[]} events */
 function rolesLost({ record }, events) {
   const end = events.find((e) => kindOf(e) === 'dead' || kindOf(e) === 'left');
-  const lost = events.filter((e) => kindOf(e) === 'vacated' && e.revision === end?.revision);
+  if (!end) return false;
+  // The events of the roles that it held come right after that of its end, in the same change.
+  const after = record.events.slice(record.events.lastIndexOf(end) + 1);
+  const other = after.findIndex((e) => e.revision !== end.revision || (kindOf(e) !== 'granted' && kindOf(e) !== 'vacated'));
+  const lost = other < 0 ? after : after.slice(0, other);
   return lost.length > 0 && [
     lost.slice(0, ROLES_SHOWN).map(({ role }) => {
       const primary = record.roles.get(role)?.primary;

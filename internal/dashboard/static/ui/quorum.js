@@ -6,11 +6,12 @@ import { h } from './dom.js';
 import { empty, mark, muted, panel, table } from './parts.js';
 
 /** The panel of the controller's own nodes. @param {Cluster} cluster */
-export function quorumPanel({ quorum, quorumError, health }) {
-  if (!quorum) return panel('Quorum', '', empty(quorumError ? `Only a leader can describe the quorum. ${sentence(quorumError.message)}` : 'Loading…'), checks(health));
+export function quorumPanel({ quorum, quorumError, health, feed }) {
+  if (!quorum) return panel('Quorum', '', empty(quorumError ? 'Unknown: only a leader can describe the quorum, and none has answered.' : 'Loading…'), checks(health));
   const nodes = [quorum.voters, quorum.observers].flatMap((replicas) => replicas.toSorted((a, b) => a.id - b.id));
-  return panel('Quorum', [quorumError && 'last known · ', `term ${quorum.term}`],
-    h('div', { class: quorumError && 'outdated' },
+  const old = feed.stale || quorumError !== undefined;
+  return panel('Quorum', [old && 'last known · ', `term ${quorum.term}`],
+    h('div', { class: old && 'last-known' },
       figures(quorum),
       quorum.pendingChange && h('p.note', {}, mark('info', sentence(quorum.pendingChange))),
       table('Nodes', nodes, (node) => `${node.id} ${node.directoryId}`, [
@@ -42,6 +43,6 @@ function status(node) {
 }
 
 /** @param {Health | undefined} health */
-const checks = (health) => health && h('footer.checks', {}, muted('Checks on this node'),
+const checks = (health) => health && h('footer.spaced.checks', {}, muted('Checks on this node'),
   Object.entries(health.details).map(([name, check]) =>
     mark(check.isHealthy ? 'ok' : 'bad', [name, check.isHealthy ? h('span.unseen', {}, ' passes') : ' fails'])));
