@@ -58,7 +58,7 @@ function company({ record, feed }, member) {
     const since = Date.parse(member.stateSince ?? '');
     const together = record.byState()[state].filter((m) => Math.abs(Date.parse(m.stateSince ?? '') - since) <= TOGETHER_MS);
     const verb = state === 'dead' ? 'died' : 'turned suspect';
-    if (together.length < 2) return `It is the only ${state} member that ${verb} at about that time.`;
+    if (together.length < 2) return `No other member has been ${state} since about that time.`;
     return [h('a', { href: href('members', '', { state }) }, count(together.length - 1, 'other member')), ` ${verb} within ${TOGETHER_MS / 1000} s of it. ${inCommon(together, record.byState().alive)}`];
   });
 }

@@ -31,7 +31,7 @@ export const shell = (cluster, verdict, sections, current, page) => [
   h('div.unseen', { role: 'status' }, cluster.feed.stale && 'Stale. ', verdict.headline),
   cluster.feed.stale && staleNotice(cluster, verdict),
   !cluster.feed.stale && current !== '' && verdict.problems.length > 0 &&
-    h('div.strip', { class: verdict.tone }, h('a.frame', { href: href('') }, mark(verdict.tone, verdict.headline), h('span.more', {}, 'See why'))),
+    h('section.strip', { class: verdict.tone, 'aria-label': 'Verdict' }, h('a.frame', { href: href('') }, mark(verdict.tone, verdict.headline), h('span.more', {}, 'See why'))),
   h('main.frame', { class: cluster.feed.stale && 'outdated' }, page),
 ];
 
@@ -54,5 +54,5 @@ function liveness({ feed, counts }) {
 function staleNotice({ feed }, verdict) {
   const now = Date.now();
   const known = feed.whole ? `You see the cluster as it was at ${timeOfDay(feed.currentAt, now)}, ${span(now - feed.currentAt)} ago.` : 'The record has not been loaded.';
-  return h('div.strip.warn', { id: 'stale' }, h('p.frame', {}, h('span', {}, h('strong', {}, 'Stale. '), `${verdict.headline}. ${known}`), h('span.more', {}, 'Retrying')));
+  return h('section.strip.warn', { id: 'stale', 'aria-label': 'Stale' }, h('p.frame', {}, h('span', {}, h('strong', {}, 'Stale. '), `${verdict.headline}. ${known}`), h('span.more', {}, 'Retrying')));
 }
