@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -159,7 +160,9 @@ func (w *writer) drain() {
 		case len(jobs) == 1 && jobs[0].run != nil:
 			jobs[0].settle(jobs[0].run(w))
 		case len(jobs) > 0:
-			w.announceTogether(jobs)
+			if w.announceTogether(jobs); len(jobs) > 1 {
+				runtime.Gosched() // Callers that come straight back get into the next request.
+			}
 		}
 	}
 }
