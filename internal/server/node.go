@@ -236,7 +236,7 @@ func (n *node) elsewhere() *pb.LeaderHint {
 
 func (n *node) noQuorum() *fault.Error {
 	if waiting := n.role.Load().Waiting; waiting != "" {
-		return fault.NoQuorum.Errorf("no quorum: node %d is not in a working cluster yet: %s", n.settings.NodeID, waiting)
+		return fault.NoQuorum.Errorf("no quorum: node %d has no leader: %s", n.settings.NodeID, waiting)
 	}
 	return fault.NoQuorum.Errorf("no quorum: node %d cannot reach a leader; check that a majority of the voters is running and connected", n.settings.NodeID)
 }
