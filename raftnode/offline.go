@@ -3,6 +3,9 @@ package raftnode
 import (
 	"errors"
 	"fmt"
+	"io/fs"
+	"os"
+	"slices"
 
 	"github.com/hashicorp/raft"
 )
@@ -52,6 +55,27 @@ func Replay(dir *Dir, machine StateMachine) (Replayed, error) {
 		}
 	}
 	return Replayed{LastIndex: end.index, LastTerm: end.term, Configuration: s.logged}, nil
+}
+
+// CheckUnused refuses a path that belongs to a cluster or holds anything else. It accepts what is
+// left of a Seed of an unused directory that was cut short.
+func CheckUnused(path string) error {
+	switch identity, err := ReadIdentity(path); {
+	case identity.ClusterID != "":
+		return fmt.Errorf("data directory %q already holds node %d of cluster %s; move it aside, or use another", path, identity.Node, identity.ClusterID)
+	case !errors.Is(err, fs.ErrNotExist):
+		return err
+	}
+	entries, err := os.ReadDir(path)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("read the data directory: %w", err)
+	}
+	for _, e := range entries {
+		if !slices.Contains([]string{lockFile, identityFile + partialSuffix, "lost+found"}, e.Name()) {
+			return fmt.Errorf("data directory %q is not empty: it holds %q; use an empty one, or one that does not exist yet", path, e.Name())
+		}
+	}
+	return nil
 }
 
 // Seed makes a stopped node's directory a one-voter cluster of a new history

@@ -6,7 +6,9 @@
 package httpapi
 
 import (
+	"context"
 	_ "embed"
+	"io"
 	"log/slog"
 	"net/http"
 	"net/http/pprof"
@@ -28,6 +30,8 @@ type Config struct {
 	Loopback bool
 	// HeartbeatInterval is the interval at which ksqlDB's servers are expected to beat.
 	HeartbeatInterval time.Duration
+	// Backup, if set, writes a backup file for the caller that ctx names.
+	Backup func(ctx context.Context, w io.Writer) error
 	// Pprof serves Go's profiles under /debug/pprof/.
 	Pprof bool
 	// Mounts are further handlers, by http.ServeMux pattern. The same guards apply to them.
@@ -51,6 +55,9 @@ func New(c Config) http.Handler {
 		writeJSON(w, http.StatusOK, openAPI)
 		return nil
 	}))
+	if c.Backup != nil {
+		mux.Handle("/v1/admin/backup", only(http.MethodGet, download(c.Backup).serve))
+	}
 	if c.Pprof {
 		mux.HandleFunc("/debug/pprof/", pprof.Index)
 		mux.HandleFunc("/debug/pprof/profile", pprof.Profile)

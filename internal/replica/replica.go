@@ -84,8 +84,14 @@ func (r *Replica) Apply(term uint64, encoded [][]byte) ([]any, error) {
 
 // Snapshot captures the replica in constant time.
 func (r *Replica) Snapshot() (write func(io.Writer) error) {
-	r.feed.Write(func(*membership.State, func(*pb.Change)) { write = r.machine.Snapshot() })
+	_, write = r.Capture()
 	return write
+}
+
+// Capture is Snapshot, and also returns the state that the snapshot holds.
+func (r *Replica) Capture() (state *membership.State, write func(io.Writer) error) {
+	r.feed.Write(func(live *membership.State, _ func(*pb.Change)) { state, write = live.Freeze(), r.machine.Snapshot() })
+	return state, write
 }
 
 // Restore replaces the replica with a snapshot. Readers go on with the old state meanwhile.

@@ -5,8 +5,6 @@ import (
 	"net"
 	"net/http"
 
-	"google.golang.org/grpc"
-
 	"github.com/rollcall/rollcall/internal/dashboard"
 	"github.com/rollcall/rollcall/internal/httpapi"
 )
@@ -17,13 +15,13 @@ type webServer struct {
 	listener net.Listener
 }
 
-func newWebServer(n *node, calls grpc.ClientConnInterface, listener net.Listener) *webServer {
+func newWebServer(n *node, calls *router, listener net.Listener) *webServer {
 	mounts := n.health.Handlers()
 	mounts["GET /metrics"] = n.metrics.Handler()
 	mounts["/"] = dashboard.Handler()
 	return &webServer{listener: listener, server: httpapi.NewServer(httpapi.Config{
 		Conn: calls, Mounts: mounts, Loopback: listener.Addr().(*net.TCPAddr).IP.IsLoopback(),
-		HeartbeatInterval: n.settings.HeartbeatInterval, Pprof: n.settings.Pprof,
+		HeartbeatInterval: n.settings.HeartbeatInterval, Pprof: n.settings.Pprof, Backup: calls.backup,
 	}, n.log)}
 }
 

@@ -43,6 +43,9 @@ type node struct {
 	health  *health.Checker
 	metrics *metrics.Metrics
 
+	// backups counts those that are being sent.
+	backups atomic.Int32
+
 	role  atomic.Pointer[role]
 	ready chan struct{}
 	// currentAt is when the node last knew that its record was current.

@@ -9,6 +9,7 @@ package rollcallv1
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -675,6 +676,189 @@ func (x *SafeToStopResponse) GetReason() string {
 	return ""
 }
 
+type BackupRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BackupRequest) Reset() {
+	*x = BackupRequest{}
+	mi := &file_rollcall_v1_admin_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BackupRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BackupRequest) ProtoMessage() {}
+
+func (x *BackupRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_rollcall_v1_admin_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BackupRequest.ProtoReflect.Descriptor instead.
+func (*BackupRequest) Descriptor() ([]byte, []int) {
+	return file_rollcall_v1_admin_proto_rawDescGZIP(), []int{14}
+}
+
+type BackupResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The next part of the file.
+	Data          []byte `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BackupResponse) Reset() {
+	*x = BackupResponse{}
+	mi := &file_rollcall_v1_admin_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BackupResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BackupResponse) ProtoMessage() {}
+
+func (x *BackupResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_rollcall_v1_admin_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BackupResponse.ProtoReflect.Descriptor instead.
+func (*BackupResponse) Descriptor() ([]byte, []int) {
+	return file_rollcall_v1_admin_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *BackupResponse) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+// What a backup file says of itself.
+type BackupInfo struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Format    uint32                 `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
+	ClusterId string                 `protobuf:"bytes,2,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
+	Revision  uint64                 `protobuf:"varint,3,opt,name=revision,proto3" json:"revision,omitempty"`
+	Time      *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=time,proto3" json:"time,omitempty"`
+	// The version of the node that wrote it.
+	Version       string `protobuf:"bytes,5,opt,name=version,proto3" json:"version,omitempty"`
+	Members       uint64 `protobuf:"varint,6,opt,name=members,proto3" json:"members,omitempty"`
+	Items         uint64 `protobuf:"varint,7,opt,name=items,proto3" json:"items,omitempty"`
+	Roles         uint64 `protobuf:"varint,8,opt,name=roles,proto3" json:"roles,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BackupInfo) Reset() {
+	*x = BackupInfo{}
+	mi := &file_rollcall_v1_admin_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BackupInfo) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BackupInfo) ProtoMessage() {}
+
+func (x *BackupInfo) ProtoReflect() protoreflect.Message {
+	mi := &file_rollcall_v1_admin_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BackupInfo.ProtoReflect.Descriptor instead.
+func (*BackupInfo) Descriptor() ([]byte, []int) {
+	return file_rollcall_v1_admin_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *BackupInfo) GetFormat() uint32 {
+	if x != nil {
+		return x.Format
+	}
+	return 0
+}
+
+func (x *BackupInfo) GetClusterId() string {
+	if x != nil {
+		return x.ClusterId
+	}
+	return ""
+}
+
+func (x *BackupInfo) GetRevision() uint64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+func (x *BackupInfo) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
+func (x *BackupInfo) GetVersion() string {
+	if x != nil {
+		return x.Version
+	}
+	return ""
+}
+
+func (x *BackupInfo) GetMembers() uint64 {
+	if x != nil {
+		return x.Members
+	}
+	return 0
+}
+
+func (x *BackupInfo) GetItems() uint64 {
+	if x != nil {
+		return x.Items
+	}
+	return 0
+}
+
+func (x *BackupInfo) GetRoles() uint64 {
+	if x != nil {
+		return x.Roles
+	}
+	return 0
+}
+
 type DrainMemberRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -685,7 +869,7 @@ type DrainMemberRequest struct {
 
 func (x *DrainMemberRequest) Reset() {
 	*x = DrainMemberRequest{}
-	mi := &file_rollcall_v1_admin_proto_msgTypes[14]
+	mi := &file_rollcall_v1_admin_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -697,7 +881,7 @@ func (x *DrainMemberRequest) String() string {
 func (*DrainMemberRequest) ProtoMessage() {}
 
 func (x *DrainMemberRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_v1_admin_proto_msgTypes[14]
+	mi := &file_rollcall_v1_admin_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -710,7 +894,7 @@ func (x *DrainMemberRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainMemberRequest.ProtoReflect.Descriptor instead.
 func (*DrainMemberRequest) Descriptor() ([]byte, []int) {
-	return file_rollcall_v1_admin_proto_rawDescGZIP(), []int{14}
+	return file_rollcall_v1_admin_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *DrainMemberRequest) GetId() string {
@@ -736,7 +920,7 @@ type DrainMemberResponse struct {
 
 func (x *DrainMemberResponse) Reset() {
 	*x = DrainMemberResponse{}
-	mi := &file_rollcall_v1_admin_proto_msgTypes[15]
+	mi := &file_rollcall_v1_admin_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -748,7 +932,7 @@ func (x *DrainMemberResponse) String() string {
 func (*DrainMemberResponse) ProtoMessage() {}
 
 func (x *DrainMemberResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_v1_admin_proto_msgTypes[15]
+	mi := &file_rollcall_v1_admin_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -761,7 +945,7 @@ func (x *DrainMemberResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainMemberResponse.ProtoReflect.Descriptor instead.
 func (*DrainMemberResponse) Descriptor() ([]byte, []int) {
-	return file_rollcall_v1_admin_proto_rawDescGZIP(), []int{15}
+	return file_rollcall_v1_admin_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *DrainMemberResponse) GetRevision() uint64 {
@@ -782,7 +966,7 @@ type EvictMemberRequest struct {
 
 func (x *EvictMemberRequest) Reset() {
 	*x = EvictMemberRequest{}
-	mi := &file_rollcall_v1_admin_proto_msgTypes[16]
+	mi := &file_rollcall_v1_admin_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -794,7 +978,7 @@ func (x *EvictMemberRequest) String() string {
 func (*EvictMemberRequest) ProtoMessage() {}
 
 func (x *EvictMemberRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_v1_admin_proto_msgTypes[16]
+	mi := &file_rollcall_v1_admin_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -807,7 +991,7 @@ func (x *EvictMemberRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EvictMemberRequest.ProtoReflect.Descriptor instead.
 func (*EvictMemberRequest) Descriptor() ([]byte, []int) {
-	return file_rollcall_v1_admin_proto_rawDescGZIP(), []int{16}
+	return file_rollcall_v1_admin_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *EvictMemberRequest) GetId() string {
@@ -833,7 +1017,7 @@ type EvictMemberResponse struct {
 
 func (x *EvictMemberResponse) Reset() {
 	*x = EvictMemberResponse{}
-	mi := &file_rollcall_v1_admin_proto_msgTypes[17]
+	mi := &file_rollcall_v1_admin_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -845,7 +1029,7 @@ func (x *EvictMemberResponse) String() string {
 func (*EvictMemberResponse) ProtoMessage() {}
 
 func (x *EvictMemberResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_v1_admin_proto_msgTypes[17]
+	mi := &file_rollcall_v1_admin_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -858,7 +1042,7 @@ func (x *EvictMemberResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EvictMemberResponse.ProtoReflect.Descriptor instead.
 func (*EvictMemberResponse) Descriptor() ([]byte, []int) {
-	return file_rollcall_v1_admin_proto_rawDescGZIP(), []int{17}
+	return file_rollcall_v1_admin_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *EvictMemberResponse) GetRevision() uint64 {
@@ -881,7 +1065,7 @@ type HandoverRoleRequest struct {
 
 func (x *HandoverRoleRequest) Reset() {
 	*x = HandoverRoleRequest{}
-	mi := &file_rollcall_v1_admin_proto_msgTypes[18]
+	mi := &file_rollcall_v1_admin_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -893,7 +1077,7 @@ func (x *HandoverRoleRequest) String() string {
 func (*HandoverRoleRequest) ProtoMessage() {}
 
 func (x *HandoverRoleRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_v1_admin_proto_msgTypes[18]
+	mi := &file_rollcall_v1_admin_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -906,7 +1090,7 @@ func (x *HandoverRoleRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HandoverRoleRequest.ProtoReflect.Descriptor instead.
 func (*HandoverRoleRequest) Descriptor() ([]byte, []int) {
-	return file_rollcall_v1_admin_proto_rawDescGZIP(), []int{18}
+	return file_rollcall_v1_admin_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *HandoverRoleRequest) GetRole() string {
@@ -941,7 +1125,7 @@ type HandoverRoleResponse struct {
 
 func (x *HandoverRoleResponse) Reset() {
 	*x = HandoverRoleResponse{}
-	mi := &file_rollcall_v1_admin_proto_msgTypes[19]
+	mi := &file_rollcall_v1_admin_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -953,7 +1137,7 @@ func (x *HandoverRoleResponse) String() string {
 func (*HandoverRoleResponse) ProtoMessage() {}
 
 func (x *HandoverRoleResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_v1_admin_proto_msgTypes[19]
+	mi := &file_rollcall_v1_admin_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -966,7 +1150,7 @@ func (x *HandoverRoleResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HandoverRoleResponse.ProtoReflect.Descriptor instead.
 func (*HandoverRoleResponse) Descriptor() ([]byte, []int) {
-	return file_rollcall_v1_admin_proto_rawDescGZIP(), []int{19}
+	return file_rollcall_v1_admin_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *HandoverRoleResponse) GetRevision() uint64 {
@@ -992,7 +1176,7 @@ type RebalanceRolesRequest struct {
 
 func (x *RebalanceRolesRequest) Reset() {
 	*x = RebalanceRolesRequest{}
-	mi := &file_rollcall_v1_admin_proto_msgTypes[20]
+	mi := &file_rollcall_v1_admin_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1004,7 +1188,7 @@ func (x *RebalanceRolesRequest) String() string {
 func (*RebalanceRolesRequest) ProtoMessage() {}
 
 func (x *RebalanceRolesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_v1_admin_proto_msgTypes[20]
+	mi := &file_rollcall_v1_admin_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1017,7 +1201,7 @@ func (x *RebalanceRolesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RebalanceRolesRequest.ProtoReflect.Descriptor instead.
 func (*RebalanceRolesRequest) Descriptor() ([]byte, []int) {
-	return file_rollcall_v1_admin_proto_rawDescGZIP(), []int{20}
+	return file_rollcall_v1_admin_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *RebalanceRolesRequest) GetPrefix() string {
@@ -1037,7 +1221,7 @@ type RebalanceRolesResponse struct {
 
 func (x *RebalanceRolesResponse) Reset() {
 	*x = RebalanceRolesResponse{}
-	mi := &file_rollcall_v1_admin_proto_msgTypes[21]
+	mi := &file_rollcall_v1_admin_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1049,7 +1233,7 @@ func (x *RebalanceRolesResponse) String() string {
 func (*RebalanceRolesResponse) ProtoMessage() {}
 
 func (x *RebalanceRolesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_v1_admin_proto_msgTypes[21]
+	mi := &file_rollcall_v1_admin_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1062,7 +1246,7 @@ func (x *RebalanceRolesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RebalanceRolesResponse.ProtoReflect.Descriptor instead.
 func (*RebalanceRolesResponse) Descriptor() ([]byte, []int) {
-	return file_rollcall_v1_admin_proto_rawDescGZIP(), []int{21}
+	return file_rollcall_v1_admin_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *RebalanceRolesResponse) GetHandovers() uint32 {
@@ -1082,7 +1266,7 @@ type OverwriteRoleDataRequest struct {
 
 func (x *OverwriteRoleDataRequest) Reset() {
 	*x = OverwriteRoleDataRequest{}
-	mi := &file_rollcall_v1_admin_proto_msgTypes[22]
+	mi := &file_rollcall_v1_admin_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1094,7 +1278,7 @@ func (x *OverwriteRoleDataRequest) String() string {
 func (*OverwriteRoleDataRequest) ProtoMessage() {}
 
 func (x *OverwriteRoleDataRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_v1_admin_proto_msgTypes[22]
+	mi := &file_rollcall_v1_admin_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1107,7 +1291,7 @@ func (x *OverwriteRoleDataRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OverwriteRoleDataRequest.ProtoReflect.Descriptor instead.
 func (*OverwriteRoleDataRequest) Descriptor() ([]byte, []int) {
-	return file_rollcall_v1_admin_proto_rawDescGZIP(), []int{22}
+	return file_rollcall_v1_admin_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *OverwriteRoleDataRequest) GetRole() string {
@@ -1133,7 +1317,7 @@ type OverwriteRoleDataResponse struct {
 
 func (x *OverwriteRoleDataResponse) Reset() {
 	*x = OverwriteRoleDataResponse{}
-	mi := &file_rollcall_v1_admin_proto_msgTypes[23]
+	mi := &file_rollcall_v1_admin_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1145,7 +1329,7 @@ func (x *OverwriteRoleDataResponse) String() string {
 func (*OverwriteRoleDataResponse) ProtoMessage() {}
 
 func (x *OverwriteRoleDataResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_v1_admin_proto_msgTypes[23]
+	mi := &file_rollcall_v1_admin_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1158,7 +1342,7 @@ func (x *OverwriteRoleDataResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OverwriteRoleDataResponse.ProtoReflect.Descriptor instead.
 func (*OverwriteRoleDataResponse) Descriptor() ([]byte, []int) {
-	return file_rollcall_v1_admin_proto_rawDescGZIP(), []int{23}
+	return file_rollcall_v1_admin_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *OverwriteRoleDataResponse) GetRevision() uint64 {
@@ -1177,7 +1361,7 @@ type RemoveRoleRequest struct {
 
 func (x *RemoveRoleRequest) Reset() {
 	*x = RemoveRoleRequest{}
-	mi := &file_rollcall_v1_admin_proto_msgTypes[24]
+	mi := &file_rollcall_v1_admin_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1189,7 +1373,7 @@ func (x *RemoveRoleRequest) String() string {
 func (*RemoveRoleRequest) ProtoMessage() {}
 
 func (x *RemoveRoleRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_v1_admin_proto_msgTypes[24]
+	mi := &file_rollcall_v1_admin_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1202,7 +1386,7 @@ func (x *RemoveRoleRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveRoleRequest.ProtoReflect.Descriptor instead.
 func (*RemoveRoleRequest) Descriptor() ([]byte, []int) {
-	return file_rollcall_v1_admin_proto_rawDescGZIP(), []int{24}
+	return file_rollcall_v1_admin_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *RemoveRoleRequest) GetRole() string {
@@ -1221,7 +1405,7 @@ type RemoveRoleResponse struct {
 
 func (x *RemoveRoleResponse) Reset() {
 	*x = RemoveRoleResponse{}
-	mi := &file_rollcall_v1_admin_proto_msgTypes[25]
+	mi := &file_rollcall_v1_admin_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1233,7 +1417,7 @@ func (x *RemoveRoleResponse) String() string {
 func (*RemoveRoleResponse) ProtoMessage() {}
 
 func (x *RemoveRoleResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_v1_admin_proto_msgTypes[25]
+	mi := &file_rollcall_v1_admin_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1246,7 +1430,7 @@ func (x *RemoveRoleResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveRoleResponse.ProtoReflect.Descriptor instead.
 func (*RemoveRoleResponse) Descriptor() ([]byte, []int) {
-	return file_rollcall_v1_admin_proto_rawDescGZIP(), []int{25}
+	return file_rollcall_v1_admin_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *RemoveRoleResponse) GetRevision() uint64 {
@@ -1260,7 +1444,7 @@ var File_rollcall_v1_admin_proto protoreflect.FileDescriptor
 
 const file_rollcall_v1_admin_proto_rawDesc = "" +
 	"\n" +
-	"\x17rollcall/v1/admin.proto\x12\vrollcall.v1\x1a\x18rollcall/v1/record.proto\"\x9e\x01\n" +
+	"\x17rollcall/v1/admin.proto\x12\vrollcall.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18rollcall/v1/record.proto\"\x9e\x01\n" +
 	"\x12CreateTokenRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06access\x18\x02 \x01(\tR\x06access\x12\x16\n" +
@@ -1294,7 +1478,21 @@ const file_rollcall_v1_admin_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\x05R\x02id\"@\n" +
 	"\x12SafeToStopResponse\x12\x12\n" +
 	"\x04safe\x18\x01 \x01(\bR\x04safe\x12\x16\n" +
-	"\x06reason\x18\x02 \x01(\tR\x06reason\">\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reason\"\x0f\n" +
+	"\rBackupRequest\"$\n" +
+	"\x0eBackupResponse\x12\x12\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\"\xef\x01\n" +
+	"\n" +
+	"BackupInfo\x12\x16\n" +
+	"\x06format\x18\x01 \x01(\rR\x06format\x12\x1d\n" +
+	"\n" +
+	"cluster_id\x18\x02 \x01(\tR\tclusterId\x12\x1a\n" +
+	"\brevision\x18\x03 \x01(\x04R\brevision\x12.\n" +
+	"\x04time\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x18\n" +
+	"\aversion\x18\x05 \x01(\tR\aversion\x12\x18\n" +
+	"\amembers\x18\x06 \x01(\x04R\amembers\x12\x14\n" +
+	"\x05items\x18\a \x01(\x04R\x05items\x12\x14\n" +
+	"\x05roles\x18\b \x01(\x04R\x05roles\">\n" +
 	"\x12DrainMemberRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
 	"\aundrain\x18\x02 \x01(\bR\aundrain\"1\n" +
@@ -1324,11 +1522,12 @@ const file_rollcall_v1_admin_proto_rawDesc = "" +
 	"\x11RemoveRoleRequest\x12\x12\n" +
 	"\x04role\x18\x01 \x01(\tR\x04role\"0\n" +
 	"\x12RemoveRoleResponse\x12\x1a\n" +
-	"\brevision\x18\x01 \x01(\x04R\brevision2\xd2\b\n" +
+	"\brevision\x18\x01 \x01(\x04R\brevision2\x97\t\n" +
 	"\x05Admin\x12G\n" +
 	"\bAddVoter\x12\x1c.rollcall.v1.AddVoterRequest\x1a\x1d.rollcall.v1.AddVoterResponse\x12P\n" +
 	"\vRemoveVoter\x12\x1f.rollcall.v1.RemoveVoterRequest\x1a .rollcall.v1.RemoveVoterResponse\x12e\n" +
-	"\x12TransferLeadership\x12&.rollcall.v1.TransferLeadershipRequest\x1a'.rollcall.v1.TransferLeadershipResponse\x12M\n" +
+	"\x12TransferLeadership\x12&.rollcall.v1.TransferLeadershipRequest\x1a'.rollcall.v1.TransferLeadershipResponse\x12C\n" +
+	"\x06Backup\x12\x1a.rollcall.v1.BackupRequest\x1a\x1b.rollcall.v1.BackupResponse0\x01\x12M\n" +
 	"\n" +
 	"SafeToStop\x12\x1e.rollcall.v1.SafeToStopRequest\x1a\x1f.rollcall.v1.SafeToStopResponse\x12P\n" +
 	"\vDrainMember\x12\x1f.rollcall.v1.DrainMemberRequest\x1a .rollcall.v1.DrainMemberResponse\x12P\n" +
@@ -1355,7 +1554,7 @@ func file_rollcall_v1_admin_proto_rawDescGZIP() []byte {
 	return file_rollcall_v1_admin_proto_rawDescData
 }
 
-var file_rollcall_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
+var file_rollcall_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
 var file_rollcall_v1_admin_proto_goTypes = []any{
 	(*CreateTokenRequest)(nil),         // 0: rollcall.v1.CreateTokenRequest
 	(*CreateTokenResponse)(nil),        // 1: rollcall.v1.CreateTokenResponse
@@ -1371,56 +1570,63 @@ var file_rollcall_v1_admin_proto_goTypes = []any{
 	(*TransferLeadershipResponse)(nil), // 11: rollcall.v1.TransferLeadershipResponse
 	(*SafeToStopRequest)(nil),          // 12: rollcall.v1.SafeToStopRequest
 	(*SafeToStopResponse)(nil),         // 13: rollcall.v1.SafeToStopResponse
-	(*DrainMemberRequest)(nil),         // 14: rollcall.v1.DrainMemberRequest
-	(*DrainMemberResponse)(nil),        // 15: rollcall.v1.DrainMemberResponse
-	(*EvictMemberRequest)(nil),         // 16: rollcall.v1.EvictMemberRequest
-	(*EvictMemberResponse)(nil),        // 17: rollcall.v1.EvictMemberResponse
-	(*HandoverRoleRequest)(nil),        // 18: rollcall.v1.HandoverRoleRequest
-	(*HandoverRoleResponse)(nil),       // 19: rollcall.v1.HandoverRoleResponse
-	(*RebalanceRolesRequest)(nil),      // 20: rollcall.v1.RebalanceRolesRequest
-	(*RebalanceRolesResponse)(nil),     // 21: rollcall.v1.RebalanceRolesResponse
-	(*OverwriteRoleDataRequest)(nil),   // 22: rollcall.v1.OverwriteRoleDataRequest
-	(*OverwriteRoleDataResponse)(nil),  // 23: rollcall.v1.OverwriteRoleDataResponse
-	(*RemoveRoleRequest)(nil),          // 24: rollcall.v1.RemoveRoleRequest
-	(*RemoveRoleResponse)(nil),         // 25: rollcall.v1.RemoveRoleResponse
-	(*AccessToken)(nil),                // 26: rollcall.v1.AccessToken
-	(*Role)(nil),                       // 27: rollcall.v1.Role
+	(*BackupRequest)(nil),              // 14: rollcall.v1.BackupRequest
+	(*BackupResponse)(nil),             // 15: rollcall.v1.BackupResponse
+	(*BackupInfo)(nil),                 // 16: rollcall.v1.BackupInfo
+	(*DrainMemberRequest)(nil),         // 17: rollcall.v1.DrainMemberRequest
+	(*DrainMemberResponse)(nil),        // 18: rollcall.v1.DrainMemberResponse
+	(*EvictMemberRequest)(nil),         // 19: rollcall.v1.EvictMemberRequest
+	(*EvictMemberResponse)(nil),        // 20: rollcall.v1.EvictMemberResponse
+	(*HandoverRoleRequest)(nil),        // 21: rollcall.v1.HandoverRoleRequest
+	(*HandoverRoleResponse)(nil),       // 22: rollcall.v1.HandoverRoleResponse
+	(*RebalanceRolesRequest)(nil),      // 23: rollcall.v1.RebalanceRolesRequest
+	(*RebalanceRolesResponse)(nil),     // 24: rollcall.v1.RebalanceRolesResponse
+	(*OverwriteRoleDataRequest)(nil),   // 25: rollcall.v1.OverwriteRoleDataRequest
+	(*OverwriteRoleDataResponse)(nil),  // 26: rollcall.v1.OverwriteRoleDataResponse
+	(*RemoveRoleRequest)(nil),          // 27: rollcall.v1.RemoveRoleRequest
+	(*RemoveRoleResponse)(nil),         // 28: rollcall.v1.RemoveRoleResponse
+	(*AccessToken)(nil),                // 29: rollcall.v1.AccessToken
+	(*timestamppb.Timestamp)(nil),      // 30: google.protobuf.Timestamp
+	(*Role)(nil),                       // 31: rollcall.v1.Role
 }
 var file_rollcall_v1_admin_proto_depIdxs = []int32{
-	26, // 0: rollcall.v1.CreateTokenResponse.token:type_name -> rollcall.v1.AccessToken
-	26, // 1: rollcall.v1.ListTokensResponse.tokens:type_name -> rollcall.v1.AccessToken
-	27, // 2: rollcall.v1.HandoverRoleResponse.role:type_name -> rollcall.v1.Role
-	6,  // 3: rollcall.v1.Admin.AddVoter:input_type -> rollcall.v1.AddVoterRequest
-	8,  // 4: rollcall.v1.Admin.RemoveVoter:input_type -> rollcall.v1.RemoveVoterRequest
-	10, // 5: rollcall.v1.Admin.TransferLeadership:input_type -> rollcall.v1.TransferLeadershipRequest
-	12, // 6: rollcall.v1.Admin.SafeToStop:input_type -> rollcall.v1.SafeToStopRequest
-	14, // 7: rollcall.v1.Admin.DrainMember:input_type -> rollcall.v1.DrainMemberRequest
-	16, // 8: rollcall.v1.Admin.EvictMember:input_type -> rollcall.v1.EvictMemberRequest
-	18, // 9: rollcall.v1.Admin.HandoverRole:input_type -> rollcall.v1.HandoverRoleRequest
-	20, // 10: rollcall.v1.Admin.RebalanceRoles:input_type -> rollcall.v1.RebalanceRolesRequest
-	22, // 11: rollcall.v1.Admin.OverwriteRoleData:input_type -> rollcall.v1.OverwriteRoleDataRequest
-	24, // 12: rollcall.v1.Admin.RemoveRole:input_type -> rollcall.v1.RemoveRoleRequest
-	0,  // 13: rollcall.v1.Admin.CreateToken:input_type -> rollcall.v1.CreateTokenRequest
-	2,  // 14: rollcall.v1.Admin.ListTokens:input_type -> rollcall.v1.ListTokensRequest
-	4,  // 15: rollcall.v1.Admin.RevokeToken:input_type -> rollcall.v1.RevokeTokenRequest
-	7,  // 16: rollcall.v1.Admin.AddVoter:output_type -> rollcall.v1.AddVoterResponse
-	9,  // 17: rollcall.v1.Admin.RemoveVoter:output_type -> rollcall.v1.RemoveVoterResponse
-	11, // 18: rollcall.v1.Admin.TransferLeadership:output_type -> rollcall.v1.TransferLeadershipResponse
-	13, // 19: rollcall.v1.Admin.SafeToStop:output_type -> rollcall.v1.SafeToStopResponse
-	15, // 20: rollcall.v1.Admin.DrainMember:output_type -> rollcall.v1.DrainMemberResponse
-	17, // 21: rollcall.v1.Admin.EvictMember:output_type -> rollcall.v1.EvictMemberResponse
-	19, // 22: rollcall.v1.Admin.HandoverRole:output_type -> rollcall.v1.HandoverRoleResponse
-	21, // 23: rollcall.v1.Admin.RebalanceRoles:output_type -> rollcall.v1.RebalanceRolesResponse
-	23, // 24: rollcall.v1.Admin.OverwriteRoleData:output_type -> rollcall.v1.OverwriteRoleDataResponse
-	25, // 25: rollcall.v1.Admin.RemoveRole:output_type -> rollcall.v1.RemoveRoleResponse
-	1,  // 26: rollcall.v1.Admin.CreateToken:output_type -> rollcall.v1.CreateTokenResponse
-	3,  // 27: rollcall.v1.Admin.ListTokens:output_type -> rollcall.v1.ListTokensResponse
-	5,  // 28: rollcall.v1.Admin.RevokeToken:output_type -> rollcall.v1.RevokeTokenResponse
-	16, // [16:29] is the sub-list for method output_type
-	3,  // [3:16] is the sub-list for method input_type
-	3,  // [3:3] is the sub-list for extension type_name
-	3,  // [3:3] is the sub-list for extension extendee
-	0,  // [0:3] is the sub-list for field type_name
+	29, // 0: rollcall.v1.CreateTokenResponse.token:type_name -> rollcall.v1.AccessToken
+	29, // 1: rollcall.v1.ListTokensResponse.tokens:type_name -> rollcall.v1.AccessToken
+	30, // 2: rollcall.v1.BackupInfo.time:type_name -> google.protobuf.Timestamp
+	31, // 3: rollcall.v1.HandoverRoleResponse.role:type_name -> rollcall.v1.Role
+	6,  // 4: rollcall.v1.Admin.AddVoter:input_type -> rollcall.v1.AddVoterRequest
+	8,  // 5: rollcall.v1.Admin.RemoveVoter:input_type -> rollcall.v1.RemoveVoterRequest
+	10, // 6: rollcall.v1.Admin.TransferLeadership:input_type -> rollcall.v1.TransferLeadershipRequest
+	14, // 7: rollcall.v1.Admin.Backup:input_type -> rollcall.v1.BackupRequest
+	12, // 8: rollcall.v1.Admin.SafeToStop:input_type -> rollcall.v1.SafeToStopRequest
+	17, // 9: rollcall.v1.Admin.DrainMember:input_type -> rollcall.v1.DrainMemberRequest
+	19, // 10: rollcall.v1.Admin.EvictMember:input_type -> rollcall.v1.EvictMemberRequest
+	21, // 11: rollcall.v1.Admin.HandoverRole:input_type -> rollcall.v1.HandoverRoleRequest
+	23, // 12: rollcall.v1.Admin.RebalanceRoles:input_type -> rollcall.v1.RebalanceRolesRequest
+	25, // 13: rollcall.v1.Admin.OverwriteRoleData:input_type -> rollcall.v1.OverwriteRoleDataRequest
+	27, // 14: rollcall.v1.Admin.RemoveRole:input_type -> rollcall.v1.RemoveRoleRequest
+	0,  // 15: rollcall.v1.Admin.CreateToken:input_type -> rollcall.v1.CreateTokenRequest
+	2,  // 16: rollcall.v1.Admin.ListTokens:input_type -> rollcall.v1.ListTokensRequest
+	4,  // 17: rollcall.v1.Admin.RevokeToken:input_type -> rollcall.v1.RevokeTokenRequest
+	7,  // 18: rollcall.v1.Admin.AddVoter:output_type -> rollcall.v1.AddVoterResponse
+	9,  // 19: rollcall.v1.Admin.RemoveVoter:output_type -> rollcall.v1.RemoveVoterResponse
+	11, // 20: rollcall.v1.Admin.TransferLeadership:output_type -> rollcall.v1.TransferLeadershipResponse
+	15, // 21: rollcall.v1.Admin.Backup:output_type -> rollcall.v1.BackupResponse
+	13, // 22: rollcall.v1.Admin.SafeToStop:output_type -> rollcall.v1.SafeToStopResponse
+	18, // 23: rollcall.v1.Admin.DrainMember:output_type -> rollcall.v1.DrainMemberResponse
+	20, // 24: rollcall.v1.Admin.EvictMember:output_type -> rollcall.v1.EvictMemberResponse
+	22, // 25: rollcall.v1.Admin.HandoverRole:output_type -> rollcall.v1.HandoverRoleResponse
+	24, // 26: rollcall.v1.Admin.RebalanceRoles:output_type -> rollcall.v1.RebalanceRolesResponse
+	26, // 27: rollcall.v1.Admin.OverwriteRoleData:output_type -> rollcall.v1.OverwriteRoleDataResponse
+	28, // 28: rollcall.v1.Admin.RemoveRole:output_type -> rollcall.v1.RemoveRoleResponse
+	1,  // 29: rollcall.v1.Admin.CreateToken:output_type -> rollcall.v1.CreateTokenResponse
+	3,  // 30: rollcall.v1.Admin.ListTokens:output_type -> rollcall.v1.ListTokensResponse
+	5,  // 31: rollcall.v1.Admin.RevokeToken:output_type -> rollcall.v1.RevokeTokenResponse
+	18, // [18:32] is the sub-list for method output_type
+	4,  // [4:18] is the sub-list for method input_type
+	4,  // [4:4] is the sub-list for extension type_name
+	4,  // [4:4] is the sub-list for extension extendee
+	0,  // [0:4] is the sub-list for field type_name
 }
 
 func init() { file_rollcall_v1_admin_proto_init() }
@@ -1436,7 +1642,7 @@ func file_rollcall_v1_admin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_rollcall_v1_admin_proto_rawDesc), len(file_rollcall_v1_admin_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   26,
+			NumMessages:   29,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -22,6 +22,7 @@ const (
 	Admin_AddVoter_FullMethodName           = "/rollcall.v1.Admin/AddVoter"
 	Admin_RemoveVoter_FullMethodName        = "/rollcall.v1.Admin/RemoveVoter"
 	Admin_TransferLeadership_FullMethodName = "/rollcall.v1.Admin/TransferLeadership"
+	Admin_Backup_FullMethodName             = "/rollcall.v1.Admin/Backup"
 	Admin_SafeToStop_FullMethodName         = "/rollcall.v1.Admin/SafeToStop"
 	Admin_DrainMember_FullMethodName        = "/rollcall.v1.Admin/DrainMember"
 	Admin_EvictMember_FullMethodName        = "/rollcall.v1.Admin/EvictMember"
@@ -45,6 +46,9 @@ type AdminClient interface {
 	// Takes a node out of the voter set; it goes on as an observer.
 	RemoveVoter(ctx context.Context, in *RemoveVoterRequest, opts ...grpc.CallOption) (*RemoveVoterResponse, error)
 	TransferLeadership(ctx context.Context, in *TransferLeadershipRequest, opts ...grpc.CallOption) (*TransferLeadershipResponse, error)
+	// Streams a backup file that holds every write acknowledged before the call. Over HTTP,
+	// GET /v1/admin/backup gives the same bytes.
+	Backup(ctx context.Context, in *BackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[BackupResponse], error)
 	// Tells whether a majority would be left if the node stopped now.
 	SafeToStop(ctx context.Context, in *SafeToStopRequest, opts ...grpc.CallOption) (*SafeToStopResponse, error)
 	DrainMember(ctx context.Context, in *DrainMemberRequest, opts ...grpc.CallOption) (*DrainMemberResponse, error)
@@ -102,6 +106,25 @@ func (c *adminClient) TransferLeadership(ctx context.Context, in *TransferLeader
 	}
 	return out, nil
 }
+
+func (c *adminClient) Backup(ctx context.Context, in *BackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[BackupResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Admin_ServiceDesc.Streams[0], Admin_Backup_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[BackupRequest, BackupResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Admin_BackupClient = grpc.ServerStreamingClient[BackupResponse]
 
 func (c *adminClient) SafeToStop(ctx context.Context, in *SafeToStopRequest, opts ...grpc.CallOption) (*SafeToStopResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
@@ -214,6 +237,9 @@ type AdminServer interface {
 	// Takes a node out of the voter set; it goes on as an observer.
 	RemoveVoter(context.Context, *RemoveVoterRequest) (*RemoveVoterResponse, error)
 	TransferLeadership(context.Context, *TransferLeadershipRequest) (*TransferLeadershipResponse, error)
+	// Streams a backup file that holds every write acknowledged before the call. Over HTTP,
+	// GET /v1/admin/backup gives the same bytes.
+	Backup(*BackupRequest, grpc.ServerStreamingServer[BackupResponse]) error
 	// Tells whether a majority would be left if the node stopped now.
 	SafeToStop(context.Context, *SafeToStopRequest) (*SafeToStopResponse, error)
 	DrainMember(context.Context, *DrainMemberRequest) (*DrainMemberResponse, error)
@@ -250,6 +276,9 @@ func (UnimplementedAdminServer) RemoveVoter(context.Context, *RemoveVoterRequest
 }
 func (UnimplementedAdminServer) TransferLeadership(context.Context, *TransferLeadershipRequest) (*TransferLeadershipResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method TransferLeadership not implemented")
+}
+func (UnimplementedAdminServer) Backup(*BackupRequest, grpc.ServerStreamingServer[BackupResponse]) error {
+	return status.Error(codes.Unimplemented, "method Backup not implemented")
 }
 func (UnimplementedAdminServer) SafeToStop(context.Context, *SafeToStopRequest) (*SafeToStopResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method SafeToStop not implemented")
@@ -355,6 +384,17 @@ func _Admin_TransferLeadership_Handler(srv interface{}, ctx context.Context, dec
 	}
 	return interceptor(ctx, in, info, handler)
 }
+
+func _Admin_Backup_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(BackupRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(AdminServer).Backup(m, &grpc.GenericServerStream[BackupRequest, BackupResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Admin_BackupServer = grpc.ServerStreamingServer[BackupResponse]
 
 func _Admin_SafeToStop_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(SafeToStopRequest)
@@ -596,6 +636,12 @@ var Admin_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _Admin_RevokeToken_Handler,
 		},
 	},
-	Streams:  []grpc.StreamDesc{},
+	Streams: []grpc.StreamDesc{
+		{
+			StreamName:    "Backup",
+			Handler:       _Admin_Backup_Handler,
+			ServerStreams: true,
+		},
+	},
 	Metadata: "rollcall/v1/admin.proto",
 }
