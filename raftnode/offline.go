@@ -57,6 +57,25 @@ func Replay(dir *Dir, machine StateMachine) (Replayed, error) {
 	return Replayed{LastIndex: end.index, LastTerm: end.term, Configuration: s.logged}, nil
 }
 
+// Unbind frees the directory of a stopped node to join another history, if the node has never held
+// any Raft state, and reports whether it did.
+func Unbind(dir *Dir) (bool, error) {
+	c := newCrew()
+	defer c.cancel(ErrClosed)
+	s, err := inspectStore(c, dir)
+	if err != nil {
+		return false, err
+	}
+	used := s.end().index > 0 || s.snapshots.newest().index > 0
+	if err := s.db.Close(); err != nil || used {
+		return false, err
+	}
+	return true, dir.advance(0, func(_ string, m *manifest) error {
+		m.ClusterID, m.HistoryID = "", ""
+		return nil
+	})
+}
+
 // CheckUnused refuses a path that belongs to a cluster or holds anything else. It accepts what is
 // left of a Seed of an unused directory that was cut short.
 func CheckUnused(path string) error {

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -147,7 +146,7 @@ func confirmed(question string) bool {
 func (o *offline) sayWhatNext(clusterID string, hold time.Duration) {
 	address := "THIS-NODE:7400"
 	if o.serveFlags.Changed("listen") || o.Advertise != "" {
-		address = shellWord(cmp.Or(o.Advertise, o.Listen))
+		address = output.ShellLine(cmp.Or(o.Advertise, o.Listen))
 	}
 	wait := "Members can register as soon as it runs."
 	if hold > 0 {
@@ -163,15 +162,5 @@ Next:
      controller serve --node-id ID --bootstrap-servers %s --voter --cluster-id %s
 4. Watch the voters and the members come back:
      controller status --bootstrap-servers %[4]s
-`, o.NodeID, shellWord(o.DataDir), wait, address, shellWord(clusterID))
-}
-
-var plainWord = regexp.MustCompile(`^[\w./:@-]+$`)
-
-// shellWord spells text as one harmless word of a command to type.
-func shellWord(text string) string {
-	if plainWord.MatchString(text) {
-		return text
-	}
-	return "'" + strings.ReplaceAll(output.Text(text), "'", `'\''`) + "'"
+`, o.NodeID, output.Text(output.ShellLine(o.DataDir)), wait, address, output.Text(output.ShellLine(clusterID)))
 }

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"os"
 
 	"github.com/spf13/cobra"
@@ -49,14 +48,5 @@ func serve(settings config.Settings) error {
 	ctx, stop := untilStopped()
 	defer stop()
 	go pacer.Run(ctx)
-	node, err := server.Start(settings, logger)
-	if err != nil {
-		return err
-	}
-	select {
-	case <-ctx.Done():
-		return node.Close()
-	case <-node.Done():
-		return cmp.Or(node.Err(), node.Close())
-	}
+	return server.Run(ctx, settings, logger)
 }

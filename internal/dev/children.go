@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -100,17 +99,4 @@ func (c *child) ending() string {
 		text += ": " + lines[strings.LastIndexByte(lines, '\n')+1:]
 	}
 	return text
-}
-
-var plainWord = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
-
-// shellLine spells the words so that they can be pasted into a shell.
-func shellLine(words ...string) string {
-	quoted := slices.Clone(words)
-	for i, word := range words {
-		if !plainWord.MatchString(word) {
-			quoted[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
-		}
-	}
-	return strings.Join(quoted, " ")
 }

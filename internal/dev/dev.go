@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/rollcall/rollcall/client"
+	"github.com/rollcall/rollcall/internal/output"
 	pb "github.com/rollcall/rollcall/proto/rollcall/v1"
 )
 
@@ -64,7 +65,7 @@ func Run(o Options, out io.Writer) (err error) {
 		case ended := <-c.exits:
 			ended.up = false
 			fmt.Fprintf(out, "%s.\n  Start it again:  kill -USR1 %d\n  or by yourself:  %s\n",
-				ended.ending(), os.Getpid(), shellLine(append([]string{os.Args[0]}, ended.args...)...))
+				ended.ending(), os.Getpid(), output.ShellLine(append([]string{os.Args[0]}, ended.args...)...))
 		case <-again:
 			started, err := c.startAll(slices.Concat(c.nodes, c.members))
 			for _, child := range started {

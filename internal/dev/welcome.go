@@ -36,7 +36,7 @@ func (c *cluster) welcome(status *pb.GetStatusResponse) error {
 		fmt.Fprintf(c.out, "  export ROLLCALL_BOOTSTRAP_SERVERS=%s\n", c.servers())
 	}
 	t = output.NewTable(c.out)
-	try := func(why string, words ...string) { t.Row("  "+shellLine(words...), "# "+why) }
+	try := func(why string, words ...string) { t.Row("  "+output.ShellLine(words...), "# "+why) }
 	for _, suggestion := range [][2]string{
 		{"status", "the quorum"},
 		{"run --id me --group demo -- sleep 60", "make a program a member"},

@@ -1,6 +1,7 @@
 package quorum
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -47,7 +48,8 @@ func (m *Manager) checkIn(ctx context.Context) error {
 			retry = m.backoff(retry, checkInEvery)
 			wait = retry
 		case response.Refusal != "":
-			return errors.New(response.Refusal)
+			_, later := m.greetPeers(ctx, true) // If that is the cause, this error can be acted on.
+			return cmp.Or(later, errors.New(response.Refusal))
 		default:
 			retry = 0
 			m.learn(func(k *known) {

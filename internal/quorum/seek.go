@@ -2,7 +2,6 @@ package quorum
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -87,7 +86,7 @@ func (m *Manager) greetPeers(ctx context.Context, idle bool) (missing []string, 
 		case a.HistoryRank <= self.HistoryRank:
 			missing = append(missing, a.Asked.Address+" belongs to an earlier history")
 		case idle:
-			return nil, errors.New(earlierHistory(self.Node, a.Address))
+			return nil, &LaterHistory{Node: self.Node, ClusterID: self.ClusterID, Address: a.Address}
 		default:
 			m.views.once(m.log, "a peer has been restored or recovered while this quorum runs; stop one of the two", a.Asked.Address)
 		}
@@ -95,6 +94,16 @@ func (m *Manager) greetPeers(ctx context.Context, idle bool) (missing []string, 
 	slices.Sort(missing)
 	return missing, nil
 }
+
+// A LaterHistory stops a node whose cluster has been restored or recovered without it.
+type LaterHistory struct {
+	Node      int32
+	ClusterID string
+	// Address is that of a node of the later history.
+	Address string
+}
+
+func (e *LaterHistory) Error() string { return earlierHistory(e.Node, e.Address) }
 
 func earlierHistory(node int32, address string) string {
 	return fmt.Sprintf("the data directory of node %d belongs to an earlier history: the cluster at %s has since been restored or recovered. "+
