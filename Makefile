@@ -1,6 +1,6 @@
 TOOLS := bin/tools
 
-.PHONY: build dev test test-tools lint proto check-generated test-grpcurl acceptance saturation test-prometheus test-dashboard lint-dashboard
+.PHONY: build dev test jepsen jepsen-mutants test-tools lint proto check-generated test-grpcurl acceptance saturation test-prometheus test-dashboard lint-dashboard
 
 build:
 	CGO_ENABLED=0 go build -o bin/controller ./cmd/controller
@@ -12,6 +12,16 @@ dev: build
 # Go's cache of results does not see the controller binary that they build.
 test:
 	go test -p 1 -count=1 ./...
+	$(MAKE) jepsen RACE=true DURATION=2m
+
+# The fault tests; docs/guarantees.md explains the variables.
+JEPSEN = go run ./test/jepsen/cmd/jepsen $(if $(SEED),-seed=$(SEED)) $(if $(DURATION),-duration=$(DURATION))
+
+jepsen:
+	$(JEPSEN) -faults='$(FAULTS)' -seeds=$(or $(SEEDS),1) -parallel=$(or $(PARALLEL),1) -race=$(or $(RACE),false) -netns=$(or $(NETNS),false)
+
+jepsen-mutants:
+	$(JEPSEN) -mutants='$(or $(MUTANTS),all)'
 
 # The checks that need other programs: Chromium, Prometheus, Node.js, grpcurl and a few more.
 test-tools:
@@ -39,7 +49,7 @@ lint-dashboard:
 	cd internal/dashboard && npm ci --ignore-scripts && npm run lint
 
 lint: $(TOOLS)/buf lint-dashboard
-	go vet -tags tools ./...
+	go vet -tags tools,jepsen ./...
 	golangci-lint run
 	$(TOOLS)/buf lint
 

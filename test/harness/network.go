@@ -26,6 +26,7 @@ type Network struct {
 	mu      sync.Mutex
 	rules   []rule
 	flows   map[*flow]struct{}
+	hits    map[[2]string]int
 	changed chan struct{} // Closed and replaced when the rules change.
 }
 
@@ -45,7 +46,7 @@ func (r rule) covers(from, to string) bool {
 }
 
 func newNetwork(t testing.TB) *Network {
-	n := &Network{t: t, flows: map[*flow]struct{}{}, changed: make(chan struct{})}
+	n := &Network{t: t, flows: map[*flow]struct{}{}, hits: map[[2]string]int{}, changed: make(chan struct{})}
 	n.callers.dialers = map[netip.Addr]string{}
 	t.Cleanup(func() {
 		n.Reset(Anyone, Anyone)
@@ -108,13 +109,21 @@ func (n *Network) edit(change func([]rule) []rule) {
 	n.changed = make(chan struct{})
 }
 
-// between returns the sum of the rules for one direction, and a channel that is closed when it may have changed.
+// Hits counts the times that a rule has met traffic from one end to the other, named exactly.
+func (n *Network) Hits(from, to string) int {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.hits[[2]string{from, to}]
+}
+
+// between returns the sum of the rules for traffic in one direction, and a channel that is closed when it may have changed.
 func (n *Network) between(from, to string) (sum effect, changed <-chan struct{}) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	for _, r := range n.rules {
 		if r.covers(from, to) {
 			sum = effect{sum.reset || r.reset, sum.hold || r.hold, sum.delay + r.delay}
+			n.hits[[2]string{from, to}]++
 		}
 	}
 	return sum, n.changed
