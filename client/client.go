@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/rollcall/rollcall/bootstrap"
+	"github.com/rollcall/rollcall/internal/certs"
 	"github.com/rollcall/rollcall/internal/fault"
 	"github.com/rollcall/rollcall/membership"
 	pb "github.com/rollcall/rollcall/proto/rollcall/v1"
@@ -43,6 +44,13 @@ func New(bootstrapList string, options ...Option) (*Client, error) {
 		return nil, fault.Invalid.Errorf("the list of bootstrap servers is empty; name at least one, such as 127.0.0.1:7400")
 	case s.requestTimeout <= 0 || s.retryBackoff <= 0:
 		return nil, fault.Invalid.Errorf("the request timeout (%v) and the retry backoff (%v) must be above zero", s.requestTimeout, s.retryBackoff)
+	}
+	if s.tlsFiles != nil {
+		store, err := certs.Open(*s.tlsFiles)
+		if err != nil {
+			return nil, fault.Invalid.Errorf("%v", err)
+		}
+		s.dialOptions = append(store.DialOptions(), s.dialOptions...)
 	}
 	if s.logger == nil {
 		s.logger = slog.New(slog.DiscardHandler)

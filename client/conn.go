@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"math/rand/v2"
 	"strings"
 	"sync"
 	"time"
@@ -144,7 +145,7 @@ func (f *finder) next(ctx context.Context, tried *route, pause time.Duration, la
 		select {
 		case <-tried.serving.Done():
 			f.withdraw(tried)
-		case <-time.After(pause):
+		case <-time.After(max(pause, respite(last))):
 		case <-ctx.Done():
 		}
 		if ctx.Err() != nil && tried.serving.Err() == nil && last.NotApplied() {
@@ -155,6 +156,15 @@ func (f *finder) next(ctx context.Context, tried *route, pause time.Duration, la
 		return nil, f.gaveUp(ctx)
 	}
 	return f.await(ctx)
+}
+
+// respite is how long a node that said it was busy is left alone: what it asked for, and up to as
+// much again, so that those it turned away do not all return at once.
+func respite(err *fault.Error) time.Duration {
+	if err == nil || err.Reason != fault.Busy || err.RetryAfter <= 0 {
+		return 0
+	}
+	return err.RetryAfter + rand.N(err.RetryAfter)
 }
 
 // interrupted is the error of a call whose context ended while it was in flight.
@@ -201,7 +211,7 @@ func (f *finder) readStale(ctx context.Context, c call) error {
 			return nil
 		}
 		why := fault.From(err)
-		if avoid = found.link; !why.Passing() || errors.Is(why, fault.Timeout) || !sleep(waiting, f.retryBackoff) {
+		if avoid = found.link; !why.Passing() || errors.Is(why, fault.Timeout) || !sleep(waiting, max(f.retryBackoff, respite(why))) {
 			return why
 		}
 	}

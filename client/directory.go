@@ -176,4 +176,4 @@ func (h headers) GetRequestMetadata(context.Context, ...string) (map[string]stri
 	return metadata, nil
 }
 
-func (headers) RequireTransportSecurity() bool { return false }
+func (h headers) RequireTransportSecurity() bool { return h.token != "" }

@@ -25,6 +25,7 @@ const (
 	ErrFull             = fault.Full             // The cluster has reached a size limit.
 	ErrUnauthenticated  = fault.Unauthenticated  // Credentials are missing or wrong.
 	ErrDenied           = fault.Denied           // The credentials do not allow the call.
+	ErrBusy             = fault.Busy             // The node is overloaded, and stayed so until the call's time was up.
 	ErrNoQuorum         = fault.NoQuorum         // Nodes answered, but none knew a leader.
 	ErrUnreachable      = fault.Unreachable      // No node could be reached.
 	ErrUnknownOutcome   = fault.UnknownOutcome   // The write was cut off, and may have happened.

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/http"
+	"net/http/httptest"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -13,6 +15,7 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
@@ -223,13 +226,26 @@ func TestStreamsGoToTheLeader(t *testing.T) {
 }
 
 func TestEveryCallCarriesTheTokenAndThePinnedCluster(t *testing.T) {
-	ctx, node := begin(t), newFake(t, 1)
-	done := statusOf(ctx, dial(t, node.address, client.WithToken(" secret\r\n")))
+	donor := httptest.NewTLSServer(nil) // It has a certificate for loopback.
+	donor.Close()
+	ctx, node := begin(t), newFake(t, 1, grpc.Creds(credentials.NewServerTLSFromCert(&donor.TLS.Certificates[0])))
+	trust := client.WithTLS(donor.Client().Transport.(*http.Transport).TLSClientConfig)
+	done := statusOf(ctx, dial(t, node.address, trust, client.WithToken(" secret\r\n")))
 	call := receive(t, node.calls)
 	headers, _ := metadata.FromIncomingContext(call.stream.Context())
 	is(t, "headers", fmt.Sprint(headers["authorization"], headers["rollcall-cluster-id"]), "[Bearer secret] [fake]")
 	call.succeed(t)
 	ok(t, receive(t, done))
+}
+
+func TestATokenIsNeverSentWithoutTLS(t *testing.T) {
+	ctx, node := begin(t), newFake(t, 1)
+	node.answers(func(context.Context, *pb.GetLeaderRequest) (*pb.GetLeaderResponse, error) {
+		t.Error("the node was called")
+		return nil, status.Error(codes.Unknown, "unexpected")
+	})
+	_, err := dial(t, node.address, client.WithToken("secret")).Status(ctx)
+	is(t, fmt.Sprint(err), errors.Is(err, client.ErrInvalid), true)
 }
 
 func TestABootstrapServerIsAskedAgainUntilItNamesTheLeader(t *testing.T) {

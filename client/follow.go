@@ -96,6 +96,7 @@ func (f *follower) fetch(ctx context.Context, from sighting) error {
 	}
 	if ctx.Err() == nil {
 		f.logger.Debug("a fetch ended", "via", from.link.address, "err", why)
+		sleep(ctx, respite(why))
 	}
 	return nil
 }

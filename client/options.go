@@ -9,6 +9,8 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
+
+	"github.com/rollcall/rollcall/internal/certs"
 )
 
 const (
@@ -22,6 +24,7 @@ type Option func(*settings)
 type settings struct {
 	clusterID      string
 	token          string
+	tlsFiles       *certs.Files
 	dialOptions    []grpc.DialOption
 	requestTimeout time.Duration
 	retryBackoff   time.Duration
@@ -45,10 +48,24 @@ func WithTLS(config *tls.Config) Option {
 	if config == nil {
 		return WithDialOptions()
 	}
-	return WithDialOptions(grpc.WithTransportCredentials(credentials.NewTLS(config)))
+	return WithDialOptions(grpc.WithTransportCredentials(credentials.NewTLS(config)), grpc.WithReadBufferSize(certs.ReadBufferBytes))
 }
 
-// WithToken sends an access token with every call, as "authorization: Bearer TOKEN".
+// WithTLSFiles connects with TLS from PEM files. Each new connection uses what they hold by then, so
+// certificates and CAs can be replaced while the Client runs. With no CA the system's are trusted,
+// and with no certificate and key the Client needs WithToken.
+func WithTLSFiles(ca, cert, key string) Option {
+	return func(s *settings) { s.tlsFiles = &certs.Files{CA: ca, Cert: cert, Key: key} }
+}
+
+// WithTLSDir is WithTLSFiles for ca.crt, tls.crt and tls.key in a directory, as "controller certs"
+// and cert-manager write them.
+func WithTLSDir(dir string) Option {
+	return func(s *settings) { s.tlsFiles = new(certs.Files{}.Or(dir)) }
+}
+
+// WithToken sends an access token with every call, as "authorization: Bearer TOKEN". It needs TLS:
+// without, every call fails and nothing is sent.
 func WithToken(token string) Option {
 	return func(s *settings) { s.token = strings.TrimSpace(token) }
 }

@@ -1,10 +1,7 @@
 package main
 
 import (
-	"cmp"
 	"context"
-	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"os"
@@ -16,6 +13,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/rollcall/rollcall/client"
+	"github.com/rollcall/rollcall/internal/certs"
 	"github.com/rollcall/rollcall/internal/config"
 	"github.com/rollcall/rollcall/internal/dev"
 	"github.com/rollcall/rollcall/internal/output"
@@ -26,13 +24,13 @@ const defaultTimeout = 5 * time.Second
 
 // clientFlags are the flags that every client command takes, also as variables.
 type clientFlags struct {
-	set                               *pflag.FlagSet
-	servers, clusterID, format        string
-	tlsCA, tlsCert, tlsKey, tokenFile string
-	timeout                           time.Duration
+	set                                       *pflag.FlagSet
+	servers, clusterID, format                string
+	tlsDir, tlsCA, tlsCert, tlsKey, tokenFile string
+	timeout                                   time.Duration
 
-	// What the files hold, once they are read. A nil config means no TLS.
-	secure *tls.Config
+	// What the files hold, once they are read. No options mean no TLS.
+	secure []grpc.DialOption
 	token  string
 }
 
@@ -41,6 +39,7 @@ func addClientFlags(cmd *cobra.Command) *clientFlags {
 	f.set.StringVar(&f.servers, "bootstrap-servers", dev.DefaultServers, "nodes through which to find the cluster: `host:port,...`")
 	f.set.Var(config.Interval(&f.timeout), "timeout", "limit on each call; if given, also on waiting for a change to complete")
 	f.set.StringVar(&f.clusterID, "cluster-id", "", "refuse any cluster but the one with this `id`")
+	f.set.StringVar(&f.tlsDir, "tls-dir", "", "connect with TLS, from ca.crt, tls.crt and tls.key in this `directory`")
 	f.set.StringVar(&f.tlsCA, "tls-ca", "", "connect with TLS, trusting the certificates in this PEM `file`")
 	f.set.StringVar(&f.tlsCert, "tls-cert", "", "PEM `file` of the client certificate to present")
 	f.set.StringVar(&f.tlsKey, "tls-key", "", "PEM `file` of that certificate's key")
@@ -63,7 +62,7 @@ func (f *clientFlags) connect(extra ...client.Option) (*client.Client, error) {
 	if f.secure, f.token, err = f.credentials(); err != nil {
 		return nil, wrongUsage(err)
 	}
-	c, err := client.New(f.servers, append(extra, client.WithClusterID(f.clusterID), client.WithTLS(f.secure), client.WithToken(f.token))...)
+	c, err := client.New(f.servers, append(extra, client.WithClusterID(f.clusterID), client.WithDialOptions(f.secure...), client.WithToken(f.token))...)
 	if err != nil {
 		return nil, wrongUsage(fmt.Errorf("--bootstrap-servers: %w", err))
 	}
@@ -71,7 +70,7 @@ func (f *clientFlags) connect(extra ...client.Option) (*client.Client, error) {
 }
 
 // credentials is the one place that reads --tls-* and --token-file.
-func (f *clientFlags) credentials() (secure *tls.Config, token string, err error) {
+func (f *clientFlags) credentials() (secure []grpc.DialOption, token string, err error) {
 	if f.tokenFile != "" {
 		if token, err = textfile.Read(f.tokenFile); err != nil {
 			return nil, "", fmt.Errorf("--token-file: %w", err)
@@ -80,30 +79,18 @@ func (f *clientFlags) credentials() (secure *tls.Config, token string, err error
 			return nil, "", fmt.Errorf("--token-file: %s must hold one token and nothing else", f.tokenFile)
 		}
 	}
-	if cmp.Or(f.tlsCA, f.tlsCert, f.tlsKey) == "" {
-		return nil, token, nil
-	}
-	secure = &tls.Config{MinVersion: tls.VersionTLS12}
-	if f.tlsCA != "" {
-		bundle, err := textfile.Read(f.tlsCA)
-		if err != nil {
-			return nil, "", fmt.Errorf("--tls-ca: %w", err)
+	files := certs.Files{CA: f.tlsCA, Cert: f.tlsCert, Key: f.tlsKey}.Or(f.tlsDir)
+	if files == (certs.Files{}) {
+		if token != "" {
+			return nil, "", errors.New("--token-file: a token is never sent without TLS; add --tls-ca")
 		}
-		if secure.RootCAs = x509.NewCertPool(); !secure.RootCAs.AppendCertsFromPEM([]byte(bundle)) {
-			return nil, "", fmt.Errorf("--tls-ca: %s holds no PEM certificate", f.tlsCA)
-		}
+		return nil, "", nil
 	}
-	if (f.tlsCert == "") != (f.tlsKey == "") {
-		return nil, "", errors.New("--tls-cert and --tls-key go together; give both")
+	store, err := certs.Open(files)
+	if err != nil {
+		return nil, "", err
 	}
-	if f.tlsCert != "" {
-		pair, err := tls.LoadX509KeyPair(f.tlsCert, f.tlsKey)
-		if err != nil {
-			return nil, "", fmt.Errorf("--tls-cert and --tls-key: %w", err)
-		}
-		secure.Certificates = []tls.Certificate{pair}
-	}
-	return secure, token, nil
+	return store.DialOptions(), token, nil
 }
 
 // clientCommand gives a command the client flags, and runs the action with a session.

@@ -11,8 +11,6 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/metadata"
 
 	"github.com/rollcall/rollcall/bootstrap"
@@ -52,11 +50,7 @@ It needs no quorum. As JSON this is the body of /healthcheck.`,
 
 // askHealth dials the node itself, since the client would go to the leader.
 func askHealth(s *session, address string) (*health.Report, error) {
-	var options []grpc.DialOption
-	if s.flags.secure != nil {
-		options = append(options, grpc.WithTransportCredentials(credentials.NewTLS(s.flags.secure)))
-	}
-	conn, err := rpc.Dial(address, options...)
+	conn, err := rpc.Dial(address, s.flags.secure...)
 	if err != nil {
 		return nil, err
 	}

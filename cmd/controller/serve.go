@@ -22,9 +22,9 @@ func serveCommand() *cobra.Command {
 
 Each flag is also a variable (ROLLCALL_NODE_ID) and a key in the --config file, in that order of
 precedence. On SIGTERM or SIGINT a leader hands over before it stops.`,
-		Example: `  controller serve --node-id 1 --listen 10.0.0.1:7400 --insecure \
+		Example: `  controller serve --node-id 1 --listen 10.0.0.1:7400 --tls-dir certs/10.0.0.1 \
       --voters 1@10.0.0.1:7400,2@10.0.0.2:7400,3@10.0.0.3:7400
-  controller serve --node-id 4 --listen 10.0.0.4:7400 --insecure --bootstrap-servers 10.0.0.1:7400 --voter`,
+  controller serve --node-id 4 --listen 10.0.0.4:7400 --tls-dir certs/10.0.0.4 --bootstrap-servers 10.0.0.1:7400 --voter`,
 		Args: arguments,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if err := settings.Load(cmd.LocalNonPersistentFlags()); err != nil {

@@ -13,8 +13,18 @@ import (
 	pb "github.com/rollcall/rollcall/proto/rollcall/v1"
 )
 
-// SecretPrefix begins every token, so that scanners can find one that has leaked.
-const SecretPrefix = "rollcall_"
+const (
+	// secretPrefix begins every token, so that scanners can find one that has leaked.
+	secretPrefix = "rollcall_"
+	// secretDigits of base 32 follow it, at least.
+	secretDigits = 26
+)
+
+// IsSecret reports whether the text has the form of a token.
+func IsSecret(text string) bool {
+	digits, found := strings.CutPrefix(text, secretPrefix)
+	return found && len(digits) >= secretDigits && strings.ToUpper(digits) == digits
+}
 
 // ErrBadToken refuses a token, and does not repeat it.
 var ErrBadToken = fault.Unauthenticated.Errorf("the access token is unknown or revoked; an admin can make one with \"controller tokens create\"")
@@ -22,7 +32,7 @@ var ErrBadToken = fault.Unauthenticated.Errorf("the access token is unknown or r
 // NewSecret makes up a token, and returns it with its hash. It has 128 random bits or more, so a
 // fast hash is as good as a slow one.
 func NewSecret() (secret string, hash []byte) {
-	secret = SecretPrefix + rand.Text()
+	secret = secretPrefix + rand.Text()
 	sum := sha256.Sum256([]byte(secret))
 	return secret, sum[:]
 }
@@ -36,7 +46,7 @@ func Bearer(header []string) (string, error) {
 	if secret = strings.TrimSpace(secret); len(header) > 1 || !strings.EqualFold(scheme, "Bearer") || secret == "" {
 		return "", fault.Unauthenticated.Errorf("the Authorization header must be given once, as \"Bearer TOKEN\"")
 	}
-	if !strings.HasPrefix(secret, SecretPrefix) {
+	if !IsSecret(secret) {
 		return "", ErrBadToken
 	}
 	return secret, nil

@@ -1,7 +1,11 @@
 // Package config holds a node's settings, and reads them from flags, variables and a YAML file.
 package config
 
-import "time"
+import (
+	"time"
+
+	"github.com/rollcall/rollcall/internal/certs"
+)
 
 // Settings are what "controller serve" takes. A field is the whole definition of a setting: its
 // koanf tag names the flag, the variable and the YAML key.
@@ -16,6 +20,11 @@ type Settings struct {
 	Voter            bool   `koanf:"voter" help:"with --bootstrap-servers: become a voter once caught up"`
 	ClusterID        string `koanf:"cluster-id" help:"never found a cluster, and refuse any but this one"`
 	Insecure         bool   `koanf:"insecure" help:"allow listening beyond loopback without TLS"`
+
+	TLSDir  string `koanf:"tls-dir" help:"serve both ports with TLS, from ca.crt, tls.crt and tls.key in this directory"`
+	TLSCA   string `koanf:"tls-ca" help:"PEM file of the CAs that sign nodes and clients"`
+	TLSCert string `koanf:"tls-cert" help:"PEM file of the node's certificate"`
+	TLSKey  string `koanf:"tls-key" help:"PEM file of that certificate's key"`
 
 	LeaderTimeout       time.Duration `koanf:"leader-timeout" help:"silence before the leader is replaced"`
 	DiskTimeout         time.Duration `koanf:"disk-timeout" help:"how long a write may stall before the leader is replaced"`
@@ -36,6 +45,11 @@ type Settings struct {
 	// FeedBytes is how much of the recent changes the node keeps for readers that are behind.
 	FeedBytes int `koanf:"feed-bytes" help:"recent changes kept for readers that are behind"`
 
+	MaxConnections  int `koanf:"max-connections" help:"the most connections from clients, on both ports together"`
+	MaxStreams      int `koanf:"max-streams" help:"the most open streams and long polls"`
+	MaxCalls        int `koanf:"max-calls" help:"calls in progress past which new work is refused as BUSY"`
+	MaxTransitBytes int `koanf:"max-transit-bytes" help:"the most held of requests still arriving and answers not yet taken"`
+
 	LogFormat string `koanf:"log-format" help:"text or json"`
 	LogLevel  string `koanf:"log-level" help:"debug, info, warn or error"`
 	Pprof     bool   `koanf:"pprof" help:"serve Go profiles over HTTP under /debug/pprof/"`
@@ -51,6 +65,12 @@ func Default() Settings {
 		Retention: 10 * time.Minute, RequestTimeout: 2 * time.Second, RetryBackoff: 20 * time.Millisecond,
 		HealthcheckInterval: time.Second,
 		MaxMembers:          200_000, MaxItems: 10_000_000, MaxStateBytes: 4 << 30, FeedBytes: 16 << 20,
+		MaxConnections: 32768, MaxStreams: 65536, MaxCalls: 8192, MaxTransitBytes: 256 << 20,
 		LogFormat: "text", LogLevel: "info",
 	}
+}
+
+// TLSFiles returns the paths of the node's certificates, which are all empty without TLS.
+func (s Settings) TLSFiles() certs.Files {
+	return certs.Files{CA: s.TLSCA, Cert: s.TLSCert, Key: s.TLSKey}.Or(s.TLSDir)
 }

@@ -13,13 +13,16 @@ import (
 	"time"
 
 	"github.com/rollcall/rollcall/bootstrap"
+	"github.com/rollcall/rollcall/internal/certs"
 	"github.com/rollcall/rollcall/membership"
 )
+
+const minTransitBytes = 16 << 20
 
 // Validate refuses settings that are malformed, unsafe or at odds with each other, and names the
 // flag to change. It resolves no name and touches no file.
 func (s Settings) Validate() error {
-	return cmp.Or(s.checkRanges(), s.checkTimes(), s.checkAddresses(), s.checkQuorum())
+	return cmp.Or(s.checkRanges(), s.checkTimes(), s.checkTLS(), s.checkAddresses(), s.checkQuorum())
 }
 
 func (s Settings) checkRanges() error {
@@ -31,6 +34,8 @@ func (s Settings) checkRanges() error {
 	switch {
 	case s.NodeID < 0:
 		return fmt.Errorf("--node-id is %d; it must be 0 or more", s.NodeID)
+	case s.MaxTransitBytes < minTransitBytes:
+		return fmt.Errorf("--max-transit-bytes is %d; it must be at least %dMiB, to hold the largest messages", s.MaxTransitBytes, minTransitBytes>>20)
 	case s.DataDir == "":
 		return errors.New("--data-dir is empty; name a directory")
 	case !slices.Contains([]string{"text", "json"}, strings.ToLower(s.LogFormat)):
@@ -55,6 +60,17 @@ func (s Settings) checkTimes() error {
 		atLeast("session-timeout", s.SessionTimeout, "--heartbeat-interval", s.HeartbeatInterval),
 		atLeast("request-timeout", s.RequestTimeout, "--retry-backoff", s.RetryBackoff),
 	)
+}
+
+func (s Settings) checkTLS() error {
+	switch files := s.TLSFiles(); {
+	case files == certs.Files{}:
+	case files.CA == "" || files.Cert == "" || files.Key == "":
+		return errors.New("--tls-ca, --tls-cert and --tls-key go together; give all three, or --tls-dir")
+	case s.Insecure:
+		return errors.New("--insecure is for a node without TLS, and this one has certificates; leave it out")
+	}
+	return nil
 }
 
 func (s Settings) checkAddresses() error {
@@ -92,8 +108,8 @@ func (s Settings) checkListener(name, address string) (host string, port uint64,
 	if err != nil {
 		return "", 0, fmt.Errorf("--%s is %q; write host:port, with a port up to 65535", name, address)
 	}
-	if ip, _ := netip.ParseAddr(host); !s.Insecure && !ip.IsLoopback() && !strings.EqualFold(host, "localhost") {
-		return "", 0, fmt.Errorf("--%s %s is not loopback, and anyone who reaches it could change the cluster; on a network that you trust, add --insecure", name, address)
+	if ip, _ := netip.ParseAddr(host); !s.Insecure && s.TLSFiles().Cert == "" && !ip.IsLoopback() && !strings.EqualFold(host, "localhost") {
+		return "", 0, fmt.Errorf("--%s %s is not loopback, and anyone who reaches it could change the cluster; add --tls-dir (see \"controller certs\"), or on a network that you trust, add --insecure", name, address)
 	}
 	return host, port, nil
 }

@@ -49,7 +49,9 @@ func holding(room, changes int) *Feed {
 	return f
 }
 
-func at(revision uint64) Cursor { return Cursor{History: history, Revision: revision, Filter: standard} }
+func at(revision uint64) Cursor {
+	return Cursor{History: history, Revision: revision, Filter: standard}
+}
 
 // received is a page as it arrives at the other end of a connection.
 func received(t *testing.T, p Page) *pb.FetchResponse {

@@ -62,7 +62,9 @@ func (c Cursor) Needs(history History) uint64 {
 }
 
 // Holds reports whether this node can go on with the reset that the cursor is in the middle of.
-func (f *Feed) Holds(c Cursor, now time.Time) bool { return f.pinned(&f.resets, c.Revision, now) != nil }
+func (f *Feed) Holds(c Cursor, now time.Time) bool {
+	return f.pinned(&f.resets, c.Revision, now) != nil
+}
 
 // Next returns the page after a cursor, without waiting. The feed must have reached what the cursor Needs.
 func (f *Feed) Next(c Cursor, history History, now time.Time) Page {
@@ -98,7 +100,9 @@ func (f *Feed) Next(c Cursor, history History, now time.Time) Page {
 }
 
 // Changed returns a channel that is closed when Next may have something after the cursor.
-func (f *Feed) Changed(c Cursor) <-chan struct{} { return f.ring.next(c.Revision, interestOf(c.Filter)) }
+func (f *Feed) Changed(c Cursor) <-chan struct{} {
+	return f.ring.next(c.Revision, interestOf(c.Filter))
+}
 
 func (f *Feed) reset(filter membership.Filter, history History, now time.Time) Page {
 	target := f.Revision()

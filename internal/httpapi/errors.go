@@ -33,6 +33,9 @@ func writeError(w http.ResponseWriter, err error) {
 		seconds := max(1, (e.RetryAfter+time.Second-1)/time.Second)
 		w.Header().Set("Retry-After", strconv.Itoa(int(seconds)))
 	}
+	if e.Reason == fault.Unauthenticated {
+		w.Header().Set("WWW-Authenticate", `Bearer realm="rollcall"`)
+	}
 	writeJSON(w, cmp.Or(statuses[e.Reason], runtime.HTTPStatusFromCode(e.GRPCStatus().Code())), errorBody(e))
 }
 

@@ -32,7 +32,8 @@ var passedHeaders = []string{"authorization", rpc.ClusterIDHeader}
 // A guard does what is common to all paths. It keeps other sites' pages out, bounds the request
 // and the time that a client may take over the answer, and passes the caller's headers on.
 type guard struct {
-	next     http.Handler
+	next     *http.ServeMux
+	pass     func(*http.Request, string) (Pass, error)
 	loopback bool
 	origins  http.CrossOriginProtection
 }
@@ -41,8 +42,14 @@ func (g *guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	header := w.Header()
 	header.Set("X-Content-Type-Options", "nosniff")
 	header.Set("Cross-Origin-Resource-Policy", "same-origin")
+	var pass Pass
 	err := g.admit(r)
 	if err == nil {
+		_, pattern := g.next.Handler(r)
+		pass, err = g.pass(r, pattern)
+	}
+	if err == nil {
+		defer pass.Done()
 		err = readBody(w, r)
 	}
 	if err != nil {
@@ -54,7 +61,7 @@ func (g *guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	for _, name := range passedHeaders {
 		md.Set(name, r.Header.Values(name)...)
 	}
-	g.next.ServeHTTP(pacedWriter{w}, r.WithContext(metadata.NewIncomingContext(r.Context(), md)))
+	g.next.ServeHTTP(pacedWriter{w, pass.Queue}, r.WithContext(metadata.NewIncomingContext(pass.Context, md)))
 }
 
 // refuse answers at once, and then takes the rest of the body for a moment: a client that reads
@@ -109,9 +116,14 @@ var errBodyTooLarge = fault.TooLarge.Errorf("the body is over the limit of %d Mi
 
 // A pacedWriter counts its deadline from each write, so that waiting for news costs nothing and
 // a client that has stopped reading is let go.
-type pacedWriter struct{ http.ResponseWriter }
+type pacedWriter struct {
+	http.ResponseWriter
+	queue func(bytes int)
+}
 
 func (w pacedWriter) Write(p []byte) (written int, err error) {
+	w.queue(len(p))
+	defer w.queue(-len(p))
 	for chunk := range slices.Chunk(p, writeChunkBytes) {
 		// It fails only on a closed connection, which the write reports.
 		_ = http.NewResponseController(w.ResponseWriter).SetWriteDeadline(time.Now().Add(writeTimeout))

@@ -36,6 +36,22 @@ type Config struct {
 	Pprof bool
 	// Mounts are further handlers, by http.ServeMux pattern. The same guards apply to them.
 	Mounts map[string]http.Handler
+	// Admit decides on each request, by the pattern that it matches, before its body is read.
+	Admit func(r *http.Request, pattern string) (Pass, error)
+}
+
+// A Pass lets a request in.
+type Pass struct {
+	// Context replaces the request's.
+	Context context.Context
+	// Queue is told of bytes that begin to wait for the client, and with a negative count when they end.
+	Queue func(bytes int)
+	// Done is called when the request has been answered.
+	Done func()
+}
+
+func admitAll(r *http.Request, _ string) (Pass, error) {
+	return Pass{Context: r.Context(), Queue: func(int) {}, Done: func() {}}, nil
 }
 
 // New returns the handler of all paths.
@@ -67,7 +83,10 @@ func New(c Config) http.Handler {
 	for pattern, handler := range c.Mounts {
 		mux.Handle(pattern, handler)
 	}
-	return &guard{next: mux, loopback: c.Loopback}
+	if c.Admit == nil {
+		c.Admit = admitAll
+	}
+	return &guard{next: mux, loopback: c.Loopback, pass: c.Admit}
 }
 
 // How long a client may dawdle. None of these limits the time that an answer is held back.

@@ -29,6 +29,7 @@ type Metrics struct {
 	registry  *prometheus.Registry
 	durations *prometheus.HistogramVec
 	failures  *prometheus.CounterVec
+	refusals  *prometheus.CounterVec
 	streams   *prometheus.GaugeVec
 	events    map[pb.EventKind]prometheus.Counter
 }
@@ -46,6 +47,9 @@ func New(sample func() Sample) *Metrics {
 		failures: factory.NewCounterVec(prometheus.CounterOpts{
 			Name: "rollcall_request_errors_total", Help: "Unary calls that this node refused or failed.",
 		}, []string{"method", "reason"}),
+		refusals: factory.NewCounterVec(prometheus.CounterOpts{
+			Name: "rollcall_refusals_total", Help: "Calls, streams and HTTP requests that were turned away for lack of access or of room.",
+		}, []string{"reason"}),
 		streams: factory.NewGaugeVec(prometheus.GaugeOpts{Name: "rollcall_streams", Help: "Open gRPC streams."}, []string{"method"}),
 		events:  map[pb.EventKind]prometheus.Counter{},
 	}
@@ -56,6 +60,9 @@ func New(sample func() Sample) *Metrics {
 		if kind := pb.EventKind(kind); kind != pb.EventKind_EVENT_KIND_UNSPECIFIED {
 			m.events[kind] = events.WithLabelValues(strings.ToLower(strings.TrimPrefix(kind.String(), "EVENT_KIND_")))
 		}
+	}
+	for _, reason := range []fault.Reason{fault.Unauthenticated, fault.Denied, fault.Busy} {
+		m.CountRefusals(reason, 0)
 	}
 	return m
 }
@@ -70,6 +77,11 @@ func (m *Metrics) CountEvent(e *pb.Event) {
 	if counter := m.events[e.Kind]; counter != nil {
 		counter.Inc()
 	}
+}
+
+// CountRefusals counts calls that were turned away before they ran.
+func (m *Metrics) CountRefusals(reason fault.Reason, count int) {
+	m.refusals.WithLabelValues(string(reason)).Add(float64(count))
 }
 
 // OpenStream counts a stream of an RPC as open until the function that it returns is called.

@@ -1,12 +1,15 @@
 package metrics
 
 import (
+	"crypto/x509"
+	"slices"
 	"strconv"
 
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/rollcall/rollcall/internal/config"
 	"github.com/rollcall/rollcall/internal/health"
+	"github.com/rollcall/rollcall/internal/overload"
 	"github.com/rollcall/rollcall/internal/version"
 	"github.com/rollcall/rollcall/membership"
 	pb "github.com/rollcall/rollcall/proto/rollcall/v1"
@@ -28,6 +31,12 @@ type Sample struct {
 	// Record must not change while it is read.
 	Record *membership.State
 	Health *health.Report
+
+	Connections overload.Stats
+	// The shares of --max-calls and --max-streams that are in use.
+	CallsUsed, StreamsUsed float64
+	// Chain leads from the node's certificate to its CA. It is empty without TLS.
+	Chain []*x509.Certificate
 }
 
 // A sampler describes nothing in advance, which makes it an unchecked collector: which series
@@ -40,6 +49,8 @@ func (sample sampler) Collect(out chan<- prometheus.Metric) {
 	s := sample()
 	g := gauges(out)
 	g.node(s)
+	g.load(s)
+	g.certificates(s.Chain)
 	g.record(s.Record, s.Settings)
 	if s.Quorum != nil {
 		g.quorum(s.Quorum)
@@ -77,6 +88,31 @@ func (g gauges) node(s Sample) {
 	g.put("raft_snapshot_index", "The last entry in this node's latest snapshot.", float64(s.Raft.SnapshotIndex))
 	for name, detail := range s.Health.Details {
 		g.put("health_check", "Whether a health check passes.", one(detail.Healthy), "check", name)
+	}
+}
+
+func (g gauges) load(s Sample) {
+	c := s.Connections
+	for kind, count := range map[string]int{"new": c.Strangers, "client": c.Clients, "peer": c.Peers} {
+		g.put("connections", "Open connections on both ports.", float64(count), "kind", kind)
+	}
+	g <- prometheus.MustNewConstMetric(prometheus.NewDesc("rollcall_connections_dropped_total",
+		"Connections that the node closed as silent, slow, surplus or no longer trusted.", nil, nil), prometheus.CounterValue, float64(c.Dropped))
+	const help = "How much of a limit on load is used; new work is refused at 1."
+	g.put("load_ratio", help, float64(c.Clients)/float64(max(1, c.MaxClients)), "limit", "max-connections")
+	g.put("load_ratio", help, s.StreamsUsed, "limit", "max-streams")
+	g.put("load_ratio", help, s.CallsUsed, "limit", "max-calls")
+	g.put("load_ratio", help, float64(c.Bytes)/float64(s.Settings.MaxTransitBytes), "limit", "max-transit-bytes")
+}
+
+func (g gauges) certificates(chain []*x509.Certificate) {
+	const name, help = "certificate_expiry_timestamp_seconds", "When the node's certificate, or the first of its issuers', expires."
+	if len(chain) > 0 {
+		g.put(name, help, float64(chain[0].NotAfter.Unix()), "certificate", "node")
+	}
+	if len(chain) > 1 {
+		first := slices.MinFunc(chain[1:], func(a, b *x509.Certificate) int { return a.NotAfter.Compare(b.NotAfter) })
+		g.put(name, help, float64(first.NotAfter.Unix()), "certificate", "ca")
 	}
 }
 

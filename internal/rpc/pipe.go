@@ -229,8 +229,8 @@ func (p *Pipe) take() (calls []*pb.Call, inFlight int) {
 func (p *Pipe) fail(cause error) {
 	why := fault.From(cause)
 	cut, unsent := fault.UnknownOutcome.Errorf("the connection broke during the call: %v", why), fault.Unreachable.Errorf("%v", why)
-	if why.NotApplied() && !why.Passing() && why.Reason != fault.TooLarge {
-		// The stream itself was refused. Callers need the reason, and it is final.
+	if why.Reason == fault.Busy || why.NotApplied() && !why.Passing() && why.Reason != fault.TooLarge {
+		// The stream itself was refused. Callers need the reason.
 		cut, unsent = why, why
 	}
 	p.mu.Lock()

@@ -60,6 +60,10 @@ func (s *adminService) TransferLeadership(ctx context.Context, request *pb.Trans
 	if err != nil {
 		return nil, err
 	}
+	note := &pb.Event{Kind: pb.EventKind_EVENT_KIND_ADMIN, Reason: "an operator asked for the leadership to move"}
+	if _, err := r.applyAsAdmin(ctx, &storepb.Command{Op: &storepb.Command_Note{Note: note}}); err != nil {
+		return nil, err
+	}
 	return s.node.quorum.Transfer(ctx, r.leadership, request.Id)
 }
 

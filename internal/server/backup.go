@@ -64,8 +64,10 @@ func (w partWriter) Write(p []byte) (written int, err error) {
 }
 
 // backup runs Admin.Backup for a caller over HTTP, under the rules of any other stream.
-func (r *router) backup(ctx context.Context, w io.Writer) error {
+func (r *router) backup(ctx context.Context, w io.Writer) (err error) {
 	info := &grpc.StreamServerInfo{FullMethod: pb.Admin_Backup_FullMethodName, IsServerStream: true}
+	ctx = visitOf(ctx).withActor(ctx)
+	defer func() { r.node.audit(ctx, "Backup", err) }()
 	return r.interceptStream(nil, fileStream{ctx: ctx, w: w}, info, func(_ any, stream grpc.ServerStream) error {
 		return (&adminService{node: r.node}).Backup(nil, &grpc.GenericServerStream[pb.BackupRequest, pb.BackupResponse]{ServerStream: stream})
 	})

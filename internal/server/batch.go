@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/rollcall/rollcall/internal/auth"
 	"github.com/rollcall/rollcall/internal/fault"
 	"github.com/rollcall/rollcall/internal/rpc"
 	pb "github.com/rollcall/rollcall/proto/rollcall/v1"
@@ -22,12 +23,14 @@ import (
 const (
 	minCallBytes   = 4 << 10
 	bulkyCallBytes = 512 << 10
+	refusalBytes   = 512
 	batchBudget    = rpc.MaxCallsInFlight * minCallBytes
 )
 
 // A batch is one Batch stream.
 type batch struct {
 	router *router
+	visit  *visit
 	stream pb.Cluster_BatchServer
 	budget *semaphore.Weighted
 	// running counts the calls whose handlers have not returned.
@@ -51,10 +54,12 @@ type job struct {
 	frame  *frame
 	call   *pb.Call
 	weight int64
+	method *method
+	ticket ticket
 }
 
 func (s *clusterService) Batch(stream pb.Cluster_BatchServer) error {
-	b := &batch{router: s.router, stream: stream, budget: semaphore.NewWeighted(batchBudget)}
+	b := &batch{router: s.router, visit: visitOf(stream.Context()), stream: stream, budget: semaphore.NewWeighted(batchBudget)}
 	// The stream must outlive the last reply. Once it is broken, its calls end at once.
 	defer b.budget.Acquire(context.Background(), batchBudget) //nolint:errcheck // The context never ends.
 	for {
@@ -75,23 +80,81 @@ func (b *batch) start(calls []*pb.Call) error {
 	if len(calls) == 0 {
 		return nil
 	}
+	if len(calls) > rpc.MaxCallsInFlight {
+		return fault.TooLarge.Errorf("the message has %d calls, and the limit is %d", len(calls), rpc.MaxCallsInFlight)
+	}
 	f := &frame{}
 	f.ctx, f.cancel = b.router.bound(b.stream.Context(), 0)
-	f.calls.Store(int32(len(calls)))
+	f.calls.Store(1)
+	defer f.release()
+	var shed refusals
 	for _, call := range calls {
 		weight := min(max(int64(len(call.Request)), minCallBytes), batchBudget)
-		if m := b.router.methods[call.Method]; m != nil && m.bulky {
+		m, p := b.router.methods[call.Method], policy{}
+		if m != nil {
+			p = m.policy
+		}
+		if p.bulky {
 			weight = max(weight, bulkyCallBytes)
 		}
 		if err := b.budget.Acquire(b.stream.Context(), weight); err != nil {
-			f.cancel()
 			return err
 		}
+		ticket, refusal := b.router.node.door.ticketFor(p, len(call.Request), true)
+		if refusal != nil {
+			b.budget.Release(weight)
+			shed.add(call.Id, refusal)
+			continue
+		}
+		f.calls.Add(1)
 		b.running.Add(1)
-		b.router.workers.run(job{b, f, call, weight})
+		b.router.workers.run(job{b, f, call, weight, m, ticket})
 	}
+	return b.refuse(shed.replies)
+}
+
+func (f *frame) release() {
+	if f.calls.Add(-1) == 0 {
+		f.cancel()
+	}
+}
+
+// refusals are the replies to the calls of one message for which there was no room. They cost no
+// goroutine, and share an encoded error.
+type refusals struct {
+	replies []*pb.Reply
+	cause   *fault.Error
+	encoded []byte
+}
+
+func (r *refusals) add(id uint64, cause *fault.Error) {
+	if cause != r.cause {
+		r.cause, r.encoded = cause, encodeError(cause)
+	}
+	r.replies = append(r.replies, &pb.Reply{Id: id, Error: r.encoded})
+}
+
+func (b *batch) refuse(replies []*pb.Reply) error {
+	if len(replies) == 0 {
+		return nil
+	}
+	weight := int64(len(replies)) * refusalBytes
+	if err := b.budget.Acquire(b.stream.Context(), weight); err != nil {
+		return err
+	}
+	b.router.node.metrics.CountRefusals(fault.Busy, len(replies))
+	b.running.Add(1)
+	b.reply(weight, replies...)
 	return nil
 }
+
+func encodeError(err error) []byte {
+	encoded, _ := proto.Marshal(fault.From(err).GRPCStatus().Proto()) // A status always encodes.
+	return encoded
+}
+
+// bulk is what a reply counts for, in transit, while it waits. Small ones are not worth counting.
+func bulk(reply *pb.Reply) int { return len(reply.Response) / minCallBytes * minCallBytes }
 
 func (j job) run() {
 	reply := &pb.Reply{Id: j.call.Id}
@@ -100,21 +163,20 @@ func (j job) run() {
 		reply.Response, err = proto.Marshal(response.(proto.Message))
 	}
 	if err != nil {
-		reply.Error, _ = proto.Marshal(fault.From(err).GRPCStatus().Proto()) // A status always encodes.
+		reply.Error = encodeError(err)
 	}
-	if j.frame.calls.Add(-1) == 0 {
-		j.frame.cancel()
-	}
-	j.batch.reply(reply, j.weight)
+	j.frame.release()
+	j.ticket.give()
+	j.batch.visit.conn.Queue(bulk(reply))
+	j.batch.reply(j.weight, reply)
 }
 
 func (j job) invoke() (any, error) {
-	r, ctx := j.batch.router, j.frame.ctx
-	m, err := r.find(j.call.Method)
-	if err == nil {
-		err = rpc.CheckSize(len(j.call.Request))
+	r, v, m, ctx := j.batch.router, j.batch.visit, j.method, j.frame.ctx
+	if m == nil {
+		return r.find(j.call.Method)
 	}
-	if err != nil {
+	if err := rpc.CheckSize(len(j.call.Request)); err != nil {
 		return nil, err
 	}
 	if m.patience > 0 {
@@ -122,7 +184,7 @@ func (j job) invoke() (any, error) {
 		ctx, cancel = r.bound(j.batch.stream.Context(), m.patience)
 		defer cancel()
 	}
-	if j.call.Hops > 0 {
+	if j.call.Hops > 0 && v.caller.Level == auth.Node {
 		ctx = rpc.WithOrigin(ctx, rpc.Origin{Hops: j.call.Hops, Actor: j.call.Actor})
 	}
 	decode := func(request any) error {
@@ -132,16 +194,16 @@ func (j job) invoke() (any, error) {
 		return nil
 	}
 	return m.handler(m.service, ctx, decode, func(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
-		return r.route(ctx, m, request, handler)
+		return r.serve(ctx, v, m, request, handler)
 	})
 }
 
 // reply queues a reply. The call that finds nobody sending sends for all, so that a stream needs no
 // goroutine of its own for that.
-func (b *batch) reply(reply *pb.Reply, weight int64) {
+func (b *batch) reply(weight int64, ready ...*pb.Reply) {
 	others := b.running.Add(-1) > 0
 	b.mu.Lock()
-	b.replies, b.owed = append(b.replies, reply), b.owed+weight
+	b.replies, b.owed = append(b.replies, ready...), b.owed+weight
 	if b.sending {
 		b.mu.Unlock()
 		return
@@ -169,10 +231,9 @@ func (b *batch) send(replies []*pb.Reply) {
 		count, bytes := 0, 0
 		for ; count < len(replies) && bytes < rpc.FrameBytes; count++ {
 			bytes += len(replies[count].Response) + len(replies[count].Error)
+			b.visit.conn.Queue(-bulk(replies[count]))
 		}
-		if b.stream.Send(&pb.BatchResponse{Replies: replies[:count], Leader: b.router.node.elsewhere()}) != nil {
-			return // Recv reports the cause.
-		}
+		_ = b.stream.Send(&pb.BatchResponse{Replies: replies[:count], Leader: b.router.node.elsewhere()}) // Recv reports a failure.
 		replies = replies[count:]
 	}
 }

@@ -5,8 +5,10 @@ import (
 	"strings"
 	"time"
 
+	"github.com/rollcall/rollcall/internal/auth"
 	"github.com/rollcall/rollcall/internal/fault"
 	"github.com/rollcall/rollcall/internal/feed"
+	"github.com/rollcall/rollcall/membership"
 	pb "github.com/rollcall/rollcall/proto/rollcall/v1"
 )
 
@@ -36,6 +38,11 @@ func (n *node) openReader(ctx context.Context, cursor string, filter *pb.Filter)
 	at, err := feed.Open(cursor, filter, r.history)
 	if err != nil {
 		return nil, err
+	}
+	if at.Filter.Kinds&membership.KindTokens != 0 { // The filter may have come from the cursor.
+		if err := visitOf(ctx).caller.May(auth.Node, "following the access tokens"); err != nil {
+			return nil, n.refuse(err)
+		}
 	}
 	if at.History != r.history { // A new reader sees every write that was acknowledged before it came.
 		if r, _, err = n.readable(ctx, false); err != nil {
@@ -83,7 +90,10 @@ func (rd *reader) next(ctx context.Context, waitOver <-chan time.Time) (feed.Pag
 		if r.feed != rd.feed {
 			return feed.Page{}, fault.Behind.Errorf("node %d has changed between voter and observer; fetch again", rd.node.settings.NodeID)
 		}
-		page := rd.feed.Next(rd.cursor, rd.history, time.Now())
+		page, err := rd.take(ctx)
+		if err != nil {
+			return page, err
+		}
 		if rd.cursor = page.Cursor; !page.Empty() || !waiting {
 			return page, nil
 		}
@@ -99,6 +109,17 @@ func (rd *reader) next(ctx context.Context, waitOver <-chan time.Time) (feed.Pag
 			}
 		}
 	}
+}
+
+// take returns the next page without waiting for news. The chunks of resets are made a few at a time.
+func (rd *reader) take(ctx context.Context) (feed.Page, error) {
+	if rd.cursor.History != rd.history || rd.cursor.Pin != nil {
+		if err := rd.node.door.beginScan(ctx); err != nil {
+			return feed.Page{}, err
+		}
+		defer rd.node.door.endScan()
+	}
+	return rd.feed.Next(rd.cursor, rd.history, time.Now()), nil
 }
 
 func (s *clusterService) Fetch(request *pb.FetchRequest, stream pb.Cluster_FetchServer) error {

@@ -16,13 +16,17 @@ import (
 const probeTime = 400 * time.Millisecond
 
 func (n *node) newChecker() *health.Checker {
-	return health.New(n.settings.HealthcheckInterval, n.log,
-		health.Check{Name: "quorum", Readiness: true, Run: n.checkQuorum},
-		health.Check{Name: "stateMachine", Readiness: true, Run: n.checkStateMachine},
-		health.Check{Name: "storage", Run: func(context.Context) error {
+	checks := []health.Check{
+		{Name: "quorum", Readiness: true, Run: n.checkQuorum},
+		{Name: "stateMachine", Readiness: true, Run: n.checkStateMachine},
+		{Name: "storage", Run: func(context.Context) error {
 			return checkStorage(n.raft.Status(), n.dir.Path(), n.settings.DiskTimeout)
 		}},
-	)
+	}
+	if store := n.door.certs; store != nil {
+		checks = append(checks, health.Check{Name: "certificates", Run: func(context.Context) error { return store.Check(time.Now()) }})
+	}
+	return health.New(n.settings.HealthcheckInterval, n.log, checks...)
 }
 
 func (n *node) checkQuorum(context.Context) error {

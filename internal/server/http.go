@@ -19,10 +19,14 @@ func newWebServer(n *node, calls *router, listener net.Listener) *webServer {
 	mounts := n.health.Handlers()
 	mounts["GET /metrics"] = n.metrics.Handler()
 	mounts["/"] = dashboard.Handler()
-	return &webServer{listener: listener, server: httpapi.NewServer(httpapi.Config{
-		Conn: calls, Mounts: mounts, Loopback: listener.Addr().(*net.TCPAddr).IP.IsLoopback(),
+	server := httpapi.NewServer(httpapi.Config{
+		Conn: calls, Mounts: mounts, Admit: n.admitHTTP,
+		// Under TLS a browser itself refuses a name that was pointed here.
+		Loopback:          n.door.certs == nil && listener.Addr().(*net.TCPAddr).IP.IsLoopback(),
 		HeartbeatInterval: n.settings.HeartbeatInterval, Pprof: n.settings.Pprof, Backup: calls.backup,
-	}, n.log)}
+	}, n.log)
+	server.ConnContext = httpConnContext
+	return &webServer{listener: n.door.secure(n.door.gate.Listen(listener)), server: server}
 }
 
 // serve runs until ctx ends.

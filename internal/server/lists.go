@@ -67,6 +67,10 @@ func page[T proto.Message](ctx context.Context, n *node, request listRequest, fi
 	if l.revision, l.cursor = at.Revision, at.String(); request.GetStale() {
 		l.age = age
 	}
+	if err := n.door.beginScan(ctx); err != nil {
+		return l, err
+	}
+	defer n.door.endScan()
 	bytes := 0
 	for next, entry := range scan(state, from) {
 		if len(l.entries) == size || bytes > maxPageBytes {

@@ -15,6 +15,8 @@ import (
 const (
 	// maxWait is the longest that a caller may ask a node to hold a request.
 	maxWait = 5 * time.Minute
+	// rpcPattern is the HTTP pattern under which the RPCs are served.
+	rpcPattern = "/v1/"
 	// voterChangeTime bounds a change of voters, which includes copying the state.
 	voterChangeTime = 30 * time.Minute
 )
@@ -104,7 +106,7 @@ var policies = map[string]policy{
 	oldreflectionpb.ServerReflection_ServerReflectionInfo_FullMethodName: {needs: auth.Reader},
 
 	// The RPCs that a path calls are checked by their own rows as well.
-	"/v1/":                   {needs: auth.Reader},
+	rpcPattern:               {needs: auth.Reader},
 	"GET /v1/changes":        {needs: auth.Reader, bulky: true},
 	"/v1/prometheus/targets": {needs: auth.Reader},
 	"/v1/admin/backup":       {needs: auth.Admin, vital: true},
@@ -119,6 +121,7 @@ var policies = map[string]policy{
 	"GET /healthcheck":       open,
 	"GET /livez":             open,
 	"GET /readyz":            open,
+	"/":                      open, // The dashboard's static files.
 	"/openapi.json":          open,
 	"":                       open, // No pattern matches, and the answer is 404 or 405.
 }

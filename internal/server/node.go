@@ -40,6 +40,8 @@ type node struct {
 	replica *replica.Replica
 	quorum  *quorum.Manager
 	peers   *peers
+	door    *door
+	groups  epochGroups
 	health  *health.Checker
 	metrics *metrics.Metrics
 
@@ -72,9 +74,12 @@ type role struct {
 
 func openNode(settings config.Settings, log *slog.Logger, options []Option) (_ *node, err error) {
 	n := &node{settings: settings, log: log, replica: replica.New(settings.NodeID, settings.FeedBytes), ready: make(chan struct{})}
+	if n.door, err = newDoor(settings); err != nil {
+		return nil, err
+	}
 	plan := quorum.Config{
 		Advertise: settings.Advertise, WantVoter: settings.Voter, ClusterID: settings.ClusterID, Records: records{n.replica},
-		RequestTimeout: settings.RequestTimeout, RetryBackoff: settings.RetryBackoff, Logger: log,
+		RequestTimeout: settings.RequestTimeout, RetryBackoff: settings.RetryBackoff, DialOptions: n.door.dialOptions(), Logger: log,
 		Revision: func() uint64 { return n.role.Load().feed.Revision() },
 	}
 	for _, option := range options {
@@ -103,13 +108,15 @@ func openNode(settings config.Settings, log *slog.Logger, options []Option) (_ *
 		Dir: n.dir, Machine: n.replica, Advertise: settings.Advertise, Logger: log,
 		LeaderTimeout: settings.LeaderTimeout, DiskTimeout: settings.DiskTimeout,
 		OnAddress: n.quorum.OnAddress, OnRefused: n.quorum.OnRefused,
-		Dial: func(address string) (*grpc.ClientConn, error) { return rpc.Dial(address, raftnode.DialOptions()...) },
+		Dial: func(address string) (*grpc.ClientConn, error) {
+			return rpc.Dial(address, append(raftnode.DialOptions(), n.door.dialOptions()...)...)
+		},
 	})
 	if err != nil {
 		return nil, err
 	}
 	n.quorum.Attach(n.raft)
-	n.peers = newPeers()
+	n.peers = newPeers(n.door.dialOptions())
 	n.health, n.metrics = n.newChecker(), metrics.New(n.sample)
 	n.ctx, n.cancel = context.WithCancel(context.Background())
 	return n, nil

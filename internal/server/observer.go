@@ -73,7 +73,7 @@ func (o *observer) follow(log *slog.Logger) {
 		return nil
 	}
 	for {
-		err := o.upstream.Follow(o.ctx, membership.Filter{Kinds: membership.AllKinds}.Proto(), cursor, apply)
+		err := o.upstream.Follow(o.ctx, membership.Filter{Kinds: membership.NodeKinds}.Proto(), cursor, apply)
 		if o.ctx.Err() != nil {
 			return
 		}

@@ -17,6 +17,8 @@ const lastWords = 20 * time.Millisecond
 
 // peers holds the connections on which this node forwards calls to other nodes.
 type peers struct {
+	options []grpc.DialOption
+
 	mu      sync.Mutex
 	byAddr  map[string]*peer
 	leader  *pb.LeaderHint
@@ -29,7 +31,9 @@ type peer struct {
 	conn *grpc.ClientConn
 }
 
-func newPeers() *peers { return &peers{byAddr: map[string]*peer{}} }
+func newPeers(options []grpc.DialOption) *peers {
+	return &peers{options: options, byAddr: map[string]*peer{}}
+}
 
 func (p *peers) get(address string) (grpc.ClientConnInterface, error) {
 	p.mu.Lock()
@@ -38,7 +42,7 @@ func (p *peers) get(address string) (grpc.ClientConnInterface, error) {
 		return nil, fault.Unreachable.Errorf("the node is stopping")
 	}
 	if p.byAddr[address] == nil {
-		conn, err := rpc.Dial(address)
+		conn, err := rpc.Dial(address, p.options...)
 		if err != nil {
 			return nil, fault.Unreachable.Errorf("cannot dial %s: %v", address, err)
 		}

@@ -33,11 +33,11 @@ type router struct {
 // A method is a unary RPC that has a policy.
 type method struct {
 	policy
-	name     string
-	service  any
-	handler  grpc.MethodHandler
-	response protoreflect.MessageType
-	counters metrics.Method
+	name, short string
+	service     any
+	handler     grpc.MethodHandler
+	response    protoreflect.MessageType
+	counters    metrics.Method
 }
 
 func newRouter(n *node) *router {
@@ -53,11 +53,11 @@ func (f registrar) RegisterService(desc *grpc.ServiceDesc, service any) { f(desc
 // registrar registers services both with the router and with a gRPC server.
 func (r *router) registrar(server *grpc.Server) grpc.ServiceRegistrar {
 	return registrar(func(desc *grpc.ServiceDesc, service any) {
-		server.RegisterService(desc, service)
+		server.RegisterService(r.guarded(desc), service)
 		for _, m := range desc.Methods {
 			name := "/" + desc.ServiceName + "/" + m.MethodName
 			if p, routed := policies[name]; routed && !p.direct {
-				r.methods[name] = &method{policy: p, name: name, service: service, handler: m.Handler, response: responseType(desc.ServiceName + "." + m.MethodName),
+				r.methods[name] = &method{policy: p, name: name, short: m.MethodName, service: service, handler: m.Handler, response: responseType(desc.ServiceName + "." + m.MethodName),
 					counters: r.node.metrics.Method(m.MethodName)}
 			}
 		}
@@ -102,12 +102,20 @@ func (r *router) interceptUnary(ctx context.Context, request any, info *grpc.Una
 	if m == nil {
 		return handler(ctx, request)
 	}
-	if err := cmp.Or(r.admit(ctx), rpc.CheckSize(proto.Size(request.(proto.Message)))); err != nil {
+	v, bytes := visitOf(ctx), proto.Size(request.(proto.Message))
+	if err := cmp.Or(r.admit(ctx), rpc.CheckSize(bytes)); err != nil {
 		return nil, err
 	}
+	p := m.policy
+	p.vital = p.vital || v.vital
+	ticket, refusal := r.node.door.ticketFor(p, bytes, false)
+	if refusal != nil {
+		return nil, r.node.refuse(refusal)
+	}
+	defer ticket.give()
 	ctx, cancel := r.bound(ctx, m.patience)
 	defer cancel()
-	return r.route(ctx, m, request, handler)
+	return r.serve(ctx, v, m, request, handler)
 }
 
 func (r *router) interceptStream(service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
@@ -137,8 +145,8 @@ func (r *router) find(name string) (*method, error) {
 	return nil, fault.Invalid.Errorf("%q is not a unary method of this release", name)
 }
 
-// Invoke runs a unary call from within the process. The two messages come to share their contents
-// with the node, and must not be modified.
+// Invoke runs a unary call for the visit that the context belongs to. The two messages come to share
+// their contents with the node, and must not be modified.
 func (r *router) Invoke(ctx context.Context, name string, request, response any, _ ...grpc.CallOption) error {
 	m, err := r.find(name)
 	if err != nil {

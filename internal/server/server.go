@@ -100,35 +100,40 @@ func closeOnError(err *error, c interface{ Close() error }) {
 func (s *Server) run() error {
 	n := s.node
 	calls := newRouter(n)
-	rpcServer := grpc.NewServer(
+	rpcServer := grpc.NewServer(append(n.door.serverOptions(),
 		grpc.UnaryInterceptor(calls.interceptUnary),
-		grpc.StreamInterceptor(calls.interceptStream),
+		grpc.StreamInterceptor(calls.guardStream),
 		grpc.MaxRecvMsgSize(rpc.MaxRequestBytes+2*rpc.FrameBytes),
 		grpc.StaticStreamWindowSize(rpc.WindowBytes),
 		grpc.StaticConnWindowSize(2*rpc.WindowBytes),
 		grpc.NumStreamWorkers(streamWorkers),
-		grpc.KeepaliveParams(keepalive.ServerParameters{Time: time.Minute, Timeout: time.Minute}),
+		grpc.KeepaliveParams(keepalive.ServerParameters{Time: time.Minute, Timeout: time.Minute, MaxConnectionIdle: idleTimeout}),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: time.Second, PermitWithoutStream: true}),
 		grpc.WaitForHandlers(true),
-	)
+	)...)
 	routed := calls.registrar(rpcServer)
 	pb.RegisterClusterServer(routed, &clusterService{node: n, router: calls})
 	pb.RegisterMembersServer(routed, &memberService{node: n})
 	pb.RegisterAdminServer(routed, &adminService{node: n})
 	n.quorum.Register(routed)
 	n.raft.Register(rpcServer)
-	n.health.Register(rpcServer)
+	n.health.Register(routed)
 	reflection.Register(rpcServer)
 	web := newWebServer(n, calls, s.httpListener)
 
 	tasks, ctx := errgroup.WithContext(n.ctx)
-	tasks.Go(func() error { return unless(grpc.ErrServerStopped, rpcServer.Serve(s.grpcListener)) })
+	tasks.Go(func() error {
+		return unless(grpc.ErrServerStopped, rpcServer.Serve(n.door.gate.Listen(s.grpcListener)))
+	})
 	tasks.Go(func() error { return web.serve(ctx) })
 	tasks.Go(func() error { return unless(context.Canceled, n.quorum.Run(ctx)) })
 	tasks.Go(func() error { return n.followRole(ctx) })
 	tasks.Go(func() error { return n.keepTime(ctx) })
+	tasks.Go(func() error { return n.followTokens(ctx) })
+	tasks.Go(func() error { return n.reloadCertificates(ctx) })
+	tasks.Go(func() error { return n.sweepConnections(ctx) })
 	tasks.Go(func() error { return n.notifySystemd(ctx) })
-	n.log.Info("listening", "grpc", s.Addr(), "http", s.HTTPAddr(), "dir", n.settings.DataDir)
+	n.log.Info("listening", "grpc", s.Addr(), "http", s.HTTPAddr(), "tls", n.door.certs != nil, "dir", n.settings.DataDir)
 
 	var fatal error
 	select {

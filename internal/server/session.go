@@ -44,9 +44,10 @@ func (n *node) awaitLeader(ctx context.Context) (*role, error) {
 }
 
 // broke reports whether a Session ended because its member's connection did. This node's own
-// stopping says nothing about the member, and nor does a request that was refused.
+// stopping says nothing about the member, and nor does a request that was refused or a connection
+// that the node dropped.
 func (n *node) broke(stream pb.Members_SessionServer, err error) bool {
-	return !errors.Is(err, io.EOF) && stream.Context().Err() != nil && !n.stopping.Load()
+	return !errors.Is(err, io.EOF) && stream.Context().Err() != nil && !n.stopping.Load() && !visitOf(stream.Context()).conn.Dropped()
 }
 
 func (n *node) serveSession(stream pb.Members_SessionServer, beats *leader.Stream) error {

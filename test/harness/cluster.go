@@ -27,6 +27,8 @@ type Options struct {
 	Proxied bool
 	// Flags go to every node.
 	Flags []string
+	// DialOptions go to the nodes' Conn, such as the credentials for nodes with TLS.
+	DialOptions []grpc.DialOption
 	// Prepare is called with each new node before its first start.
 	Prepare func(*Node)
 }

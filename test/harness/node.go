@@ -96,7 +96,7 @@ func (n *Node) Move() {
 	if n.Address = n.Listen; n.cluster.Network != nil {
 		n.Address = FreeAddress(t)
 	}
-	conn, err := rpc.Dial(n.Listen)
+	conn, err := rpc.Dial(n.Listen, n.cluster.options.DialOptions...)
 	Must(t, err)
 	t.Cleanup(func() { conn.Close() })
 	n.conn.Store(conn)
