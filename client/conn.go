@@ -107,7 +107,7 @@ func (f *finder) persist(ctx context.Context, c call, attempt func(*route) error
 			if last = why; !why.Passing() && !r.strayed(ctx, why) {
 				return why
 			}
-			if why.Reason != fault.Busy && why.Reason != fault.Restoring {
+			if why.Reason != fault.Busy && why.Reason != fault.Restoring && why.Reason != fault.NoMirror {
 				r.failed(why)
 			}
 			if !why.NotApplied() && !c.repeatable() {

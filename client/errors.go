@@ -14,7 +14,7 @@ type Error = fault.Error
 const (
 	ErrInvalid          = fault.Invalid          // The request is malformed.
 	ErrTooLarge         = fault.TooLarge         // A field or the request is over its limit.
-	ErrNotFound         = fault.NotFound         // There is no such member or role.
+	ErrNotFound         = fault.NotFound         // There is no such member, role or link.
 	ErrConflict         = fault.Conflict         // The request contradicts the present state.
 	ErrIDInUse          = fault.IDInUse          // A living process holds the member id.
 	ErrStaleEpoch       = fault.StaleEpoch       // The member's epoch is over.
@@ -23,6 +23,7 @@ const (
 	ErrStaleToken       = fault.StaleToken       // The fencing token is not the role's current one.
 	ErrWrongCluster     = fault.WrongCluster     // The node or cursor is another cluster's.
 	ErrFull             = fault.Full             // The cluster has reached a size limit.
+	ErrNoMirror         = fault.NoMirror         // The link's mirror has not loaded yet.
 	ErrUnauthenticated  = fault.Unauthenticated  // Credentials are missing or wrong.
 	ErrDenied           = fault.Denied           // The credentials do not allow the call.
 	ErrBusy             = fault.Busy             // The node is overloaded, and stayed so until the call's time was up.

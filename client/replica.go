@@ -88,7 +88,11 @@ func (r *replica) apply(page *pb.FetchResponse) error {
 		return nil
 	}
 	r.state.Advance(page.Revision)
-	r.freshUntil.Store(int64(time.Since(processStart) + staleAfter))
+	if page.LinkStale {
+		r.broke()
+	} else {
+		r.freshUntil.Store(int64(time.Since(processStart) + staleAfter))
+	}
 	if old := r.latest.Load(); r.resetting || r.state.Revision() > old.state.Revision() {
 		r.publish(old, page.Changes)
 	}
@@ -128,7 +132,7 @@ type replicas struct {
 func (rs *replicas) open(f *finder, filter membership.Filter) *replica {
 	rs.mu.Lock()
 	defer rs.mu.Unlock()
-	key := fmt.Sprintf("%d %q %q", filter.Kinds, filter.Groups, filter.Prefix)
+	key := fmt.Sprintf("%d %q %q %q", filter.Kinds, filter.Groups, filter.Prefix, filter.Link)
 	r := rs.byFilter[key]
 	if r == nil || r.ctx.Err() != nil {
 		r = newReplica(f)

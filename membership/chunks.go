@@ -14,6 +14,7 @@ const chunkBytes = 256 << 10
 
 // A Place is where the next chunk of a state begins. The zero Place is the beginning.
 type Place struct {
+	// Section also counts, in multiples of perPart, the mirrors and stages that have been begun.
 	Section       uint32
 	Key, MemberID string
 }
@@ -29,12 +30,28 @@ const (
 	sectionEnd
 )
 
+const perPart = 1 << 8
+
 // Done reports whether the state has been handed out whole.
-func (p Place) Done() bool { return p.Section >= sectionEnd }
+func (p Place) Done() bool { return p.Section%perPart >= sectionEnd }
 
 // Chunk returns the next part of what the filter chooses, and the place after it. Applying all
 // chunks to an empty State gives that part of s. Places mean something only for one frozen State.
 func (s *State) Chunk(f Filter, at Place) (*pb.Change, Place) {
+	switch {
+	case f.Link != "":
+		return s.mirrorChunk(f, at)
+	case at.Section >= perPart:
+		return s.linksChunk(at)
+	}
+	chunk, next := s.ownChunk(f, at)
+	if next.Done() && f.Kinds&KindLinks != 0 && len(s.links) > 0 {
+		next = Place{Section: perPart}
+	}
+	return chunk, next
+}
+
+func (s *State) ownChunk(f Filter, at Place) (*pb.Change, Place) {
 	c := chunker{state: s, filter: f, change: &pb.Change{Revision: s.revision}}
 	sections := [sectionEnd]struct {
 		kind Kinds

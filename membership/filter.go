@@ -20,11 +20,13 @@ const (
 	KindEvents     Kinds = 1 << pb.ChangeKind_CHANGE_KIND_EVENTS
 	// KindTokens holds the hashes of access tokens, which only nodes may be sent.
 	KindTokens Kinds = 1 << pb.ChangeKind_CHANGE_KIND_TOKENS
+	// KindLinks holds every link with its mirror, as nodes copy them.
+	KindLinks Kinds = 1 << pb.ChangeKind_CHANGE_KIND_LINKS
 
 	DefaultKinds = KindMembers | KindItems | KindRoles
 	// AllKinds is all that a reader may see, and NodeKinds the whole state.
 	AllKinds  = DefaultKinds | KindHeartbeats | KindEvents
-	NodeKinds = AllKinds | KindTokens
+	NodeKinds = AllKinds | KindTokens | KindLinks
 )
 
 const maxFilterGroups = 64
@@ -46,6 +48,9 @@ func KindsOf(c *pb.Change) (kinds Kinds) {
 	if len(c.Events) > 0 {
 		kinds |= KindEvents
 	}
+	if c.Link != nil {
+		kinds |= KindLinks
+	}
 	if len(c.Tokens)+len(c.RevokedTokens) > 0 {
 		kinds |= KindTokens
 	}
@@ -60,11 +65,13 @@ type Filter struct {
 	Groups    []string
 	Prefix    string
 	Candidate string
+	// Link names the mirror that the rest chooses from; empty for the cluster's own record.
+	Link string
 }
 
 // NewFilter checks a filter from the wire. Nil gives the default kinds, and nothing else.
 func NewFilter(wire *pb.Filter) (Filter, error) {
-	f := Filter{Prefix: wire.GetPrefix(), Candidate: wire.GetCandidate()}
+	f := Filter{Prefix: wire.GetPrefix(), Candidate: wire.GetCandidate(), Link: wire.GetLink()}
 	if len(wire.GetGroups()) > maxFilterGroups {
 		return f, fault.TooLarge.Errorf("the filter names %d groups, and the limit is %d", len(wire.Groups), maxFilterGroups)
 	}
@@ -79,7 +86,7 @@ func NewFilter(wire *pb.Filter) (Filter, error) {
 	slices.Sort(f.Groups)
 	f.Groups = slices.Compact(f.Groups)
 	for _, kind := range wire.GetKinds() {
-		if kind < pb.ChangeKind_CHANGE_KIND_MEMBERS || kind > pb.ChangeKind_CHANGE_KIND_TOKENS {
+		if kind < pb.ChangeKind_CHANGE_KIND_MEMBERS || kind > pb.ChangeKind_CHANGE_KIND_LINKS {
 			return f, fault.Invalid.Errorf("%v is not a kind of change; use members, items, roles, heartbeats or events", kind)
 		}
 		f.Kinds |= 1 << kind
@@ -90,6 +97,11 @@ func NewFilter(wire *pb.Filter) (Filter, error) {
 	if f.Kinds&(KindItems|KindHeartbeats) != 0 {
 		f.Kinds |= KindMembers
 	}
+	if f.Link != "" {
+		if err := CheckLinkName(f.Link); err != nil {
+			return f, err
+		}
+	}
 	if err := checkLength("prefix", f.Prefix, MaxKeyBytes); err != nil {
 		return f, err
 	}
@@ -98,8 +110,8 @@ func NewFilter(wire *pb.Filter) (Filter, error) {
 
 // Proto returns the filter as a message.
 func (f Filter) Proto() *pb.Filter {
-	wire := &pb.Filter{Groups: f.Groups, Prefix: f.Prefix, Candidate: f.Candidate}
-	for kind := pb.ChangeKind_CHANGE_KIND_MEMBERS; kind <= pb.ChangeKind_CHANGE_KIND_TOKENS; kind++ {
+	wire := &pb.Filter{Groups: f.Groups, Prefix: f.Prefix, Candidate: f.Candidate, Link: f.Link}
+	for kind := pb.ChangeKind_CHANGE_KIND_MEMBERS; kind <= pb.ChangeKind_CHANGE_KIND_LINKS; kind++ {
 		if f.Kinds&(1<<kind) != 0 {
 			wire.Kinds = append(wire.Kinds, kind)
 		}
@@ -111,7 +123,7 @@ func (f Filter) Proto() *pb.Filter {
 func (f Filter) Covers(narrower Filter) bool {
 	groups := len(f.Groups) == 0 ||
 		len(narrower.Groups) > 0 && !slices.ContainsFunc(narrower.Groups, func(g string) bool { return !f.HasGroup(g) })
-	return groups && narrower.Kinds&^f.Kinds == 0 && strings.HasPrefix(narrower.Prefix, f.Prefix) &&
+	return groups && f.Link == narrower.Link && narrower.Kinds&^f.Kinds == 0 && strings.HasPrefix(narrower.Prefix, f.Prefix) &&
 		(f.Candidate == "" || f.Candidate == narrower.Candidate)
 }
 
@@ -129,7 +141,7 @@ func (f Filter) hasRole(r *pb.Role) bool {
 
 // Select returns the part of a change that the filter chooses, or nil if there is none.
 func (f Filter) Select(c *pb.Change) *pb.Change {
-	out := &pb.Change{Revision: c.Revision, Time: c.Time}
+	out := &pb.Change{Revision: c.Revision, Time: c.Time, UpstreamRevision: c.UpstreamRevision}
 	if f.Kinds&KindMembers != 0 {
 		out.RemovedMembers, out.Members = inGroups(f, c.RemovedMembers), inGroups(f, c.Members)
 	}
@@ -151,6 +163,9 @@ func (f Filter) Select(c *pb.Change) *pb.Change {
 	}
 	if f.Kinds&KindTokens != 0 {
 		out.RevokedTokens, out.Tokens = c.RevokedTokens, c.Tokens
+	}
+	if f.Kinds&KindLinks != 0 {
+		out.Link = c.Link
 	}
 	if KindsOf(out) == 0 {
 		return nil

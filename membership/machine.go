@@ -34,9 +34,10 @@ type Result struct {
 	Revision uint64
 	Token    uint64
 	Restored bool
-	// Member is set by a registration, and Role by a handover.
+	// Member is set by a registration, Role by a handover, and Link by setting one.
 	Member *pb.Member
 	Role   *pb.Role
+	Link   *pb.Link
 	Err    *fault.Error
 }
 
@@ -58,6 +59,8 @@ type Machine struct {
 	ledgers *btree.Map[string, ledger]
 	roster  []byte
 	hold    time.Duration
+	// credentials holds those of each link that has any.
+	credentials btree.Map[string, *pb.LinkCredentials]
 
 	// Indexes, rebuilt from the state: each member's candidacies, and the vacant roles that wait
 	// for a judgement.
@@ -133,6 +136,17 @@ func (m *Machine) Apply(term uint64, contact time.Duration, c *storepb.Command) 
 		result.Err = m.createToken(op.CreateToken)
 	case *storepb.Command_RevokeToken:
 		result.Err = m.revokeToken(op.RevokeToken.GetName())
+	case *storepb.Command_SetLink:
+		if result.Err = m.setLink(op.SetLink); result.Err == nil {
+			result.Link = m.state.Link(op.SetLink.Name).Describe()
+		}
+	case *storepb.Command_RemoveLink:
+		result.Err = m.removeLink(op.RemoveLink.GetName())
+	case *storepb.Command_LinkWork:
+		if op.LinkWork.GetWork() == nil {
+			return Result{}, nil, ErrUnknownCommand
+		}
+		result.Err = m.linkWork(op.LinkWork)
 	case *storepb.Command_Verdicts:
 		if err := m.verdicts(term, op.Verdicts); err != nil {
 			return Result{}, nil, err
@@ -252,14 +266,14 @@ func evicted(id string) *fault.Error {
 
 // grows refuses a command that would take the state past a limit. Shrinking is always allowed.
 func (m *Machine) grows(members, items, size int) *fault.Error {
-	limit := m.command.Capacity
+	limit, used := m.command.Capacity, m.state.Usage()
 	past := func(growth, now int, limit uint64) bool { return growth > 0 && limit > 0 && uint64(now+growth) > limit }
 	switch {
-	case past(members, m.state.MemberCount(), limit.GetMembers()):
+	case past(members, used.Members, limit.GetMembers()):
 		return fault.Full.Errorf("the cluster is full: its limit is %d members, the retained dead included; raise --max-members", limit.Members)
-	case past(items, m.state.ItemCount(), limit.GetItems()):
+	case past(items, used.Items, limit.GetItems()):
 		return fault.Full.Errorf("the cluster is full: its limit is %d items; drop some, or raise --max-items", limit.Items)
-	case past(size, m.state.bytes, limit.GetBytes()):
+	case past(size, used.Bytes, limit.GetBytes()):
 		return fault.Full.Errorf("the cluster is full: its limit is %d bytes of state; drop items, or raise --max-state-bytes", limit.Bytes)
 	}
 	return nil

@@ -28,6 +28,7 @@ const (
 // it returns may run concurrently with later commands. Equal machines write equal bytes.
 func (m *Machine) Snapshot() func(io.Writer) error {
 	state, ledgers := m.state.Freeze(), m.ledgers.Copy()
+	credentials := m.credentials.Copy()
 	header := &storepb.SnapshotHeader{Format: SnapshotFormat, Revision: state.revision, Roster: m.roster, HoldNanos: int64(m.hold)}
 	return func(w io.Writer) (err error) {
 		write := func(record *storepb.SnapshotRecord) bool {
@@ -42,6 +43,9 @@ func (m *Machine) Snapshot() func(io.Writer) error {
 				return err
 			}
 		}
+		credentials.Scan(func(name string, c *pb.LinkCredentials) bool {
+			return write(&storepb.SnapshotRecord{Record: &storepb.SnapshotRecord_LinkSecret{LinkSecret: &storepb.LinkSecret{Name: name, Credentials: c}}})
+		})
 		batch, left := &storepb.Ledgers{}, ledgers.Len()
 		ledgers.Scan(func(id string, l ledger) bool {
 			batch.Ledgers = append(batch.Ledgers, l.proto(id))
@@ -95,6 +99,8 @@ func ReadSnapshot(r io.Reader, contact time.Duration) (*Machine, error) {
 			m.state.revision, m.roster, m.hold = h.Revision, h.Roster, time.Duration(h.HoldNanos)
 		case *storepb.SnapshotRecord_State:
 			m.state.Apply(record.State)
+		case *storepb.SnapshotRecord_LinkSecret:
+			m.credentials.Set(record.LinkSecret.GetName(), record.LinkSecret.GetCredentials())
 		case *storepb.SnapshotRecord_Ledgers:
 			for _, l := range record.Ledgers.Ledgers {
 				m.ledgers.Set(l.MemberId, ledgerFrom(l, contact))

@@ -37,6 +37,10 @@ type State struct {
 	// The latest heartbeat digest, without its positions.
 	heardAt *timestamppb.Timestamp
 	late    map[string]*pb.Heard
+
+	// links is sorted by name, and replaced rather than modified once a frozen state shares it.
+	links           []Link
+	linksGeneration uint64
 }
 
 // NewState returns an empty record at revision 0.
@@ -63,7 +67,7 @@ func (s *State) Freeze() *State {
 // Revision is the number of the last change applied.
 func (s *State) Revision() uint64 { return s.revision }
 
-// Bytes is the size of the record as it counts against the limit on replicated state.
+// Bytes is the size of the record, without its mirrors, as it counts against the limit on replicated state.
 func (s *State) Bytes() int { return s.bytes }
 
 // Advance raises the revision, for a reader whose filter hid the changes up to it.
@@ -94,6 +98,9 @@ func (s *State) Apply(c *pb.Change) {
 		s.applyDigest(c.Heartbeats)
 	}
 	s.addEvents(c.Events...)
+	if c.Link != nil {
+		s.changeLink(c.Link)
+	}
 	s.changeTokens(c.RevokedTokens, c.Tokens)
 }
 

@@ -105,7 +105,10 @@ func clientCommand(cmd *cobra.Command, action func(s *session, args []string) er
 		defer c.Close()
 		s := newSession(c, flags, timedConn{c.Conn(), flags.timeout})
 		s.stale, _ = cmd.Flags().GetBool("stale") // False for a command without the flag.
-		err = action(s, args)
+		s.link, _ = cmd.Flags().GetString("link")
+		if err = s.noteLink(); err == nil {
+			err = action(s, args)
+		}
 		if errors.Is(err, client.ErrNoQuorum) && cmd.Flags().Lookup("stale") != nil && !s.stale {
 			return fmt.Errorf("%w (--stale reads without a quorum)", err)
 		}

@@ -64,12 +64,12 @@ printed, and the addresses in ROLLCALL_ENDPOINTS. A command that fails is run ag
 	})
 	cmd.Flags().BoolVar(&watch, "watch", false, "print the addresses again, and a blank line, whenever they change")
 	cmd.Flags().StringVar(&script, "exec", "", "watch, and run this shell `command` instead of printing")
-	return cmd
+	return withLink(cmd)
 }
 
 func listEndpoints(s *session, group string) error {
 	return list(s, func(token string) (*pb.ListEndpointsResponse, error) {
-		return s.cluster.ListEndpoints(s.ctx, &pb.ListEndpointsRequest{Group: group, Stale: s.stale, PageSize: pageSize, PageToken: token})
+		return s.cluster.ListEndpoints(s.ctx, &pb.ListEndpointsRequest{Group: group, Stale: s.stale, Link: s.link, PageSize: pageSize, PageToken: token})
 	}, addressRows)
 }
 

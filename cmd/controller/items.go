@@ -11,9 +11,9 @@ func init() { register(groupInspect, itemsCommand) }
 
 func itemsCommand() *cobra.Command {
 	request := &pb.ListItemsRequest{PageSize: pageSize}
-	cmd := readCommand(&cobra.Command{Use: "items", Short: "List who serves what"}, func(s *session, _ []string) error {
+	cmd := readCommand(withLink(&cobra.Command{Use: "items", Short: "List who serves what"}), func(s *session, _ []string) error {
 		return list(s, func(token string) (*pb.ListItemsResponse, error) {
-			request.Stale, request.PageToken = s.stale, token
+			request.Stale, request.Link, request.PageToken = s.stale, s.link, token
 			return s.cluster.ListItems(s.ctx, request)
 		}, func(t *output.Table, p *pb.ListItemsResponse) {
 			for _, item := range p.Items {

@@ -19,7 +19,7 @@ func membersCommand() *cobra.Command {
 	cmd := listMembersCommand("members", "List the members, and drain or evict them")
 	cmd.AddCommand(
 		listMembersCommand("list", "List the members, the retained dead included"),
-		readCommand(&cobra.Command{Use: "show ID", Short: "Show a member, and why it is in its state"}, showMember),
+		readCommand(withLink(&cobra.Command{Use: "show ID", Short: "Show a member, and why it is in its state"}), showMember),
 		drainCommand(),
 		clientCommand(&cobra.Command{Use: "undrain ID", Short: "Put a drained member back into routing"}, undrain),
 		evictCommand(),
@@ -29,9 +29,9 @@ func membersCommand() *cobra.Command {
 
 func listMembersCommand(use, short string) *cobra.Command {
 	request := &pb.ListMembersRequest{PageSize: pageSize}
-	cmd := readCommand(&cobra.Command{Use: use, Short: short}, func(s *session, _ []string) error {
+	cmd := readCommand(withLink(&cobra.Command{Use: use, Short: short}), func(s *session, _ []string) error {
 		return list(s, func(token string) (*pb.ListMembersResponse, error) {
-			request.Stale, request.PageToken = s.stale, token
+			request.Stale, request.Link, request.PageToken = s.stale, s.link, token
 			return s.cluster.ListMembers(s.ctx, request)
 		}, func(t *output.Table, p *pb.ListMembersResponse) {
 			now := time.Now()
@@ -48,7 +48,7 @@ func listMembersCommand(use, short string) *cobra.Command {
 }
 
 func showMember(s *session, args []string) error {
-	m, err := s.cluster.GetMember(s.ctx, &pb.GetMemberRequest{Id: args[0], Stale: s.stale})
+	m, err := s.cluster.GetMember(s.ctx, &pb.GetMemberRequest{Id: args[0], Stale: s.stale, Link: s.link})
 	if err != nil {
 		return err
 	}

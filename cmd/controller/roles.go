@@ -31,7 +31,7 @@ func rolesCommand() *cobra.Command {
 	cmd := listRolesCommand("roles", "List who is primary, and hand roles over")
 	cmd.AddCommand(
 		listRolesCommand("list", "List the roles and their primaries"),
-		readCommand(&cobra.Command{Use: "show ROLE", Short: "Show a role, its candidates and its data"}, showRole),
+		readCommand(withLink(&cobra.Command{Use: "show ROLE", Short: "Show a role, its candidates and its data"}), showRole),
 		handoverCommand(),
 		rebalanceCommand(),
 		clientCommand(&cobra.Command{Use: "set-data ROLE DATA", Short: "Overwrite a role's data; - reads it from stdin"}, setRoleData),
@@ -43,9 +43,9 @@ func rolesCommand() *cobra.Command {
 
 func listRolesCommand(use, short string) *cobra.Command {
 	request := &pb.ListRolesRequest{PageSize: pageSize}
-	cmd := readCommand(&cobra.Command{Use: use, Short: short}, func(s *session, _ []string) error {
+	cmd := readCommand(withLink(&cobra.Command{Use: use, Short: short}), func(s *session, _ []string) error {
 		return list(s, func(token string) (*pb.ListRolesResponse, error) {
-			request.Stale, request.PageToken = s.stale, token
+			request.Stale, request.Link, request.PageToken = s.stale, s.link, token
 			return s.cluster.ListRoles(s.ctx, request)
 		}, func(t *output.Table, p *pb.ListRolesResponse) {
 			now := time.Now()
@@ -60,7 +60,7 @@ func listRolesCommand(use, short string) *cobra.Command {
 }
 
 func showRole(s *session, args []string) error {
-	r, err := s.cluster.GetRole(s.ctx, &pb.GetRoleRequest{Name: args[0], Stale: s.stale})
+	r, err := s.cluster.GetRole(s.ctx, &pb.GetRoleRequest{Name: args[0], Stale: s.stale, Link: s.link})
 	if err != nil {
 		return err
 	}

@@ -28,6 +28,8 @@ type session struct {
 	flags   *clientFlags
 	json    bool
 	stale   bool
+	// link names the mirror that is read, if any.
+	link string
 }
 
 func newSession(c *client.Client, flags *clientFlags, conn grpc.ClientConnInterface) *session {

@@ -24,11 +24,11 @@ func watchCommand() *cobra.Command {
 	var groups, kindNames []string
 	var prefix string
 	var initial bool
-	cmd := clientCommand(&cobra.Command{Use: "watch", Short: "Print changes as they happen"}, func(s *session, _ []string) error {
+	cmd := clientCommand(withLink(&cobra.Command{Use: "watch", Short: "Print changes as they happen"}), func(s *session, _ []string) error {
 		var kinds []client.Kind
 		for _, name := range tidy(kindNames) {
 			kind := client.Kind(pb.ChangeKind_value["CHANGE_KIND_"+strings.ToUpper(name)])
-			if kind == 0 || kind == client.KindHeartbeats && !s.json {
+			if kind == 0 || kind > client.KindEvents || kind == client.KindHeartbeats && !s.json {
 				return wrongUsage(fmt.Errorf("--kind is %q; write members, items, roles or events, or with -o json heartbeats", name))
 			}
 			kinds = append(kinds, kind)
@@ -83,7 +83,7 @@ func (s *session) follow(use func(context.Context, *client.View) error, options 
 	defer teller.Wait()
 	ctx, stop := untilStopped()
 	defer stop()
-	view, err := s.client.View(ctx, options...)
+	view, err := s.client.View(ctx, append(options, client.Link(s.link))...)
 	if err == nil {
 		defer view.Close()
 		teller.Go(func() { tellStale(ctx, view) })

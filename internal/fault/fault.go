@@ -41,6 +41,7 @@ const (
 	Denied           Reason = "PERMISSION_DENIED"
 	Busy             Reason = "BUSY"
 	Restoring        Reason = "RESTORING"
+	NoMirror         Reason = "NO_MIRROR"
 	NotLeader        Reason = "NOT_LEADER"
 	NoQuorum         Reason = "NO_QUORUM"
 	Behind           Reason = "NODE_BEHIND"
@@ -77,6 +78,7 @@ var table = map[Reason]traits{
 	Denied:           {code: codes.PermissionDenied},
 	Busy:             {code: codes.ResourceExhausted, passing: true},
 	Restoring:        {code: codes.Unavailable, passing: true},
+	NoMirror:         {code: codes.Unavailable, passing: true},
 	NotLeader:        {code: codes.Unavailable, passing: true},
 	NoQuorum:         {code: codes.Unavailable, passing: true},
 	Behind:           {code: codes.Unavailable, passing: true},

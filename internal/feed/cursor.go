@@ -1,6 +1,7 @@
 package feed
 
 import (
+	"cmp"
 	"encoding/base64"
 	"encoding/binary"
 	"hash/crc32"
@@ -34,14 +35,16 @@ type Cursor struct {
 	// Target, while a reset is under way, is the revision at which it is complete.
 	Target uint64
 	// Pin is set while the state at Revision is being handed out in parts.
-	Pin *storepb.Pin
+	Pin  *storepb.Pin
+	Seen Seen
 }
 
 // String returns the form that users see. It ends in a checksum, so that a cursor that was cut
 // short or mistyped is refused and not taken for another place.
 func (c Cursor) String() string {
-	wire := &storepb.Cursor{Cluster: c.History.cluster, History: c.History.history, Revision: c.Revision, Target: c.Target, Pin: c.Pin}
-	if f := c.Filter; f.Kinds != membership.DefaultKinds || len(f.Groups) > 0 || f.Prefix != "" || f.Candidate != "" {
+	wire := &storepb.Cursor{Cluster: c.History.cluster, History: c.History.history, Revision: c.Revision, Target: c.Target, Pin: c.Pin,
+		SeenUpstream: c.Seen.Upstream, SeenIn: c.Seen.In}
+	if f := c.Filter; f.Kinds != membership.DefaultKinds || len(f.Groups) > 0 || f.Prefix != "" || f.Candidate != "" || f.Link != "" {
 		wire.Filter = f.Proto()
 	}
 	raw := marshal(make([]byte, 0, 48), wire)
@@ -61,7 +64,8 @@ func ParseCursor(what, text string, history History) (Cursor, error) {
 		return Cursor{}, fault.WrongCluster.Errorf("the %s is from another cluster; check the address, or leave it out to start over", what)
 	}
 	filter, err := membership.NewFilter(wire.Filter)
-	return Cursor{History: History{wire.Cluster, wire.History}, Revision: wire.Revision, Filter: filter, Target: wire.Target, Pin: wire.Pin}, err
+	return Cursor{History: History{wire.Cluster, wire.History}, Revision: wire.Revision, Filter: filter, Target: wire.Target, Pin: wire.Pin,
+		Seen: Seen{wire.SeenUpstream, wire.SeenIn}}, err
 }
 
 // Open returns the place that a fetch starts from, given its cursor and filter, either of which
@@ -78,6 +82,7 @@ func Open(text string, wire *pb.Filter, history History) (Cursor, error) {
 	if len(wire.Kinds) == 0 {
 		filter.Kinds = c.Filter.Kinds
 	}
+	filter.Link = cmp.Or(filter.Link, c.Filter.Link)
 	if !c.Filter.Covers(filter) || c.Pin != nil && !filter.Covers(c.Filter) {
 		return c, fault.Invalid.Errorf("the cursor was made for another filter; leave the filter out to keep that one, or the cursor to start over")
 	}

@@ -12,7 +12,7 @@ import (
 )
 
 // parts lists the kinds in the order in which an entry holds them.
-var parts = [...]membership.Kinds{membership.KindMembers, membership.KindItems, membership.KindRoles, membership.KindHeartbeats, membership.KindEvents, membership.KindTokens}
+var parts = [...]membership.Kinds{membership.KindMembers, membership.KindItems, membership.KindRoles, membership.KindHeartbeats, membership.KindEvents, membership.KindTokens, membership.KindLinks}
 
 // An entry is an encoded change. Its header and each kind are encoded one after the other, and
 // since protobuf messages concatenate, most readers' pages are made by copying some of them.
@@ -22,10 +22,12 @@ type entry struct {
 	encoded  []byte
 	// ends[0] is where the header ends, and ends[1+i] where parts[i] does.
 	ends [1 + len(parts)]uint32
+	// mirrored is set if the change is one of a mirror.
+	mirrored *mirrored
 }
 
 // entryBytes is about the size of an entry without its encoding.
-const entryBytes = 96
+const entryBytes = 104
 
 // A summary says, without decoding, which readers changes may concern.
 type summary struct {
@@ -60,6 +62,9 @@ func interestOf(f membership.Filter) interest {
 	if len(f.Groups) == 1 {
 		i.grouped, i.group = true, f.Groups[0]
 	}
+	if f.Link != "" {
+		return interest{kinds: membership.KindLinks}
+	}
 	if f.Candidate != "" && f.Kinds == membership.KindRoles {
 		i.candidate = bloom(f.Candidate)
 	}
@@ -78,7 +83,7 @@ func bloom(id string) uint64 {
 }
 
 func summarize(c *pb.Change) summary {
-	s := summary{kinds: membership.KindsOf(c), mixed: c.Heartbeats != nil || len(c.RemovedRoles)+len(c.Tokens)+len(c.RevokedTokens) > 0}
+	s := summary{kinds: membership.KindsOf(c), mixed: c.Heartbeats != nil || c.Link != nil || len(c.RemovedRoles)+len(c.Tokens)+len(c.RevokedTokens) > 0}
 	for _, m := range c.RemovedMembers {
 		s.addGroup(m.Group)
 	}
@@ -107,8 +112,12 @@ func summarize(c *pb.Change) summary {
 }
 
 func encode(c *pb.Change) entry {
-	e := entry{summary: summarize(c), revision: c.Revision, encoded: make([]byte, 0, proto.Size(c))}
-	part := &pb.Change{Revision: c.Revision, Time: c.Time}
+	size := proto.Size(c)
+	if c.Link != nil {
+		size += linkFramingBytes
+	}
+	e := entry{summary: summarize(c), revision: c.Revision, encoded: make([]byte, 0, size)}
+	part := &pb.Change{Revision: c.Revision, Time: c.Time, UpstreamRevision: c.UpstreamRevision}
 	e.encoded = marshal(e.encoded, part)
 	e.ends[0] = uint32(len(e.encoded))
 	for i, kind := range parts {
@@ -124,6 +133,8 @@ func encode(c *pb.Change) entry {
 				part.Heartbeats = c.Heartbeats
 			case membership.KindEvents:
 				part.Events = c.Events
+			case membership.KindLinks:
+				e.appendLink(c.Link)
 			case membership.KindTokens:
 				part.RevokedTokens, part.Tokens = c.RevokedTokens, c.Tokens
 			}

@@ -22,9 +22,12 @@ type Page struct {
 	// Cursor is the place after the page.
 	Cursor      Cursor
 	Reset, More bool
-	chunk       *pb.Change
-	encoded     []byte
-	completes   bool
+	// Err is set, and nothing else, if the reader's link has no mirror.
+	Err       error
+	linkStale bool
+	chunk     *pb.Change
+	encoded   []byte
+	completes bool
 }
 
 // Empty reports whether the page is only a bookmark.
@@ -44,7 +47,7 @@ func (p Page) Decoded() (*pb.FetchResponse, error) {
 }
 
 func (p Page) header() *pb.FetchResponse {
-	response := &pb.FetchResponse{Cursor: p.Cursor.String(), Revision: p.Cursor.Revision, Reset_: p.Reset, More: p.More, Partial: p.Cursor.partial()}
+	response := &pb.FetchResponse{Cursor: p.Cursor.String(), Revision: p.Cursor.Revision, Reset_: p.Reset, More: p.More, Partial: p.Cursor.partial(), LinkStale: p.linkStale}
 	if p.chunk != nil {
 		response.Changes = []*pb.Change{p.chunk}
 	}
@@ -68,6 +71,14 @@ func (f *Feed) Holds(c Cursor, now time.Time) bool {
 
 // Next returns the page after a cursor, without waiting. The feed must have reached what the cursor Needs.
 func (f *Feed) Next(c Cursor, history History, now time.Time) Page {
+	page := f.next(c, history, now)
+	if link := c.Filter.Link; link != "" {
+		f.Read(func(state *membership.State) { page.linkStale = state.Link(link).Stale() })
+	}
+	return page
+}
+
+func (f *Feed) next(c Cursor, history History, now time.Time) Page {
 	if c.History != history {
 		return f.reset(c.Filter, history, now)
 	}
@@ -77,19 +88,20 @@ func (f *Feed) Next(c Cursor, history History, now time.Time) Page {
 		}
 		return f.reset(c.Filter, history, now)
 	}
-	entries, head, kept := f.ring.after(c.Revision)
+	entries, head, kept := f.after(c)
 	if !kept {
 		return f.reset(c.Filter, history, now)
 	}
-	page, wanted := Page{Cursor: c}, interestOf(c.Filter)
+	within := c.Filter
+	within.Link = ""
+	page, wanted := Page{Cursor: c}, interestOf(within)
 	page.Cursor.Revision = max(c.Revision, head)
 	for i := range entries {
-		e := &entries[i]
-		if e.concerns(wanted) {
+		if e := entries[i].forReader(&c); e != nil && e.concerns(wanted) {
 			page.encoded = e.appendTo(page.encoded, c.Filter)
 		}
 		if len(page.encoded) >= pageBytes && i < len(entries)-1 {
-			page.Cursor.Revision, page.More = e.revision, true
+			page.Cursor.Revision, page.More = entries[i].revision, true
 			break
 		}
 	}
@@ -108,12 +120,15 @@ func (f *Feed) reset(filter membership.Filter, history History, now time.Time) P
 	target := f.Revision()
 	state := f.resets.newest(now.Add(-shareTime))
 	if state != nil {
-		if _, _, kept := f.ring.after(state.Revision()); !kept {
+		if _, _, kept := f.after(Cursor{Revision: state.Revision(), Filter: filter}); !kept {
 			state = nil
 		}
 	}
 	if state == nil {
 		state = f.Freeze()
+	}
+	if _, err := state.Mirror(filter.Link); err != nil {
+		return Page{Err: err}
 	}
 	page := f.chunk(state, Cursor{History: history, Revision: state.Revision(), Filter: filter, Target: target}, now)
 	page.Reset = true

@@ -30,6 +30,9 @@ type Check struct {
 	Run func(ctx context.Context) error
 }
 
+// ErrNothingToCheck leaves a check out of the report.
+var ErrNothingToCheck = errors.New("there is nothing to check")
+
 // A Report is the result of one run of all checks. It is shared, and must not be modified.
 type Report struct {
 	Healthy bool              `json:"isHealthy"`
@@ -102,6 +105,9 @@ func (c *Checker) run() *Report {
 	all.Wait()
 	report := &Report{Healthy: true, Ready: true, Details: map[string]Detail{}}
 	for i, check := range c.checks {
+		if errors.Is(errs[i], ErrNothingToCheck) {
+			continue
+		}
 		detail := Detail{Healthy: errs[i] == nil}
 		if !detail.Healthy {
 			detail.Reason = errs[i].Error()

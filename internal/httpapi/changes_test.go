@@ -21,10 +21,10 @@ func TestStreamGoesOnFromTheLastEventAndEndsWithTheError(t *testing.T) {
 	want := `retry: 500
 
 id: bx
-data: {"cursor":"bx","reset":false,"more":false,"changes":[],"partial":false,"revision":"0"}
+data: {"cursor":"bx","reset":false,"more":false,"changes":[],"partial":false,"revision":"0","linkStale":false}
 
 id: bxx
-data: {"cursor":"bxx","reset":false,"more":false,"changes":[],"partial":false,"revision":"0"}
+data: {"cursor":"bxx","reset":false,"more":false,"changes":[],"partial":false,"revision":"0","linkStale":false}
 
 event: error
 data: {"reason":"NO_QUORUM","message":"two\nlines","notApplied":true}

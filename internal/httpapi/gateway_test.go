@@ -106,7 +106,7 @@ func TestAnyEscapedIDArrivesAsItIs(t *testing.T) {
 
 func TestZeroValuesAreWrittenOut(t *testing.T) {
 	w := serve(Config{Conn: answering(&pb.FetchResponse{Cursor: "c"}, nil)}, newRequest("GET /v1/changes", ""))
-	if got, want := w.Body.String(), `{"cursor":"c","reset":false,"more":false,"changes":[],"partial":false,"revision":"0"}`+"\n"; got != want {
+	if got, want := w.Body.String(), `{"cursor":"c","reset":false,"more":false,"changes":[],"partial":false,"revision":"0","linkStale":false}`+"\n"; got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
 }
@@ -117,7 +117,7 @@ func TestBadRequestsAreNamedAndCallNothing(t *testing.T) {
 		status     int
 		message    string
 	}{
-		{"GET /v1/members?grop=a", "", 400, `\"grop\" is unknown; this path takes [group, state, stale, pageSize, pageToken]`},
+		{"GET /v1/members?grop=a", "", 400, `\"grop\" is unknown; this path takes [group, state, stale, pageSize, pageToken, link]`},
 		{"GET /v1/quorum?stale=true", "", 400, `\"stale\" is unknown`},
 		{"GET /v1/members?pageSize=many", "", 400, `page_size`},
 		{"GET /v1/members?group=a&group=b", "", 400, `group`},

@@ -110,7 +110,7 @@ var eventMessages = func() map[pb.EventKind]string {
 	messages := map[pb.EventKind]string{
 		pb.EventKind_EVENT_KIND_GRANTED: "role granted", pb.EventKind_EVENT_KIND_VACATED: "role vacant",
 		pb.EventKind_EVENT_KIND_HANDOVER: "role handover asked for", pb.EventKind_EVENT_KIND_ADMIN: "operator's action",
-		pb.EventKind_EVENT_KIND_VOTERS: "voters changed",
+		pb.EventKind_EVENT_KIND_VOTERS: "voters changed", pb.EventKind_EVENT_KIND_LINK: "link changed",
 	}
 	for kind := pb.EventKind_EVENT_KIND_REGISTERED; kind <= pb.EventKind_EVENT_KIND_EVICTED; kind++ {
 		messages[kind] = "member " + strings.ToLower(strings.TrimPrefix(kind.String(), "EVENT_KIND_"))

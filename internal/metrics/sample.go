@@ -128,7 +128,7 @@ func (g gauges) record(record *membership.State, limits config.Settings) {
 		}
 	}
 	g.byState("members", "Members by state.", all)
-	vacant := 0
+	vacant, used := 0, record.Usage()
 	for role := range record.Roles("", "") {
 		if role.Primary == "" && len(role.Candidates) > 0 {
 			vacant++
@@ -139,11 +139,14 @@ func (g gauges) record(record *membership.State, limits config.Settings) {
 	g.put("items", "Items, the retained ones included.", float64(record.ItemCount()))
 	g.put("roles", "Roles.", float64(record.RoleCount()))
 	g.put("roles_vacant", "Roles that have candidates and no primary.", float64(vacant))
-	g.put("state_bytes", "The size of the replicated state.", float64(record.Bytes()))
+	g.put("state_bytes", "The size of the replicated state.", float64(used.Bytes))
+	for _, link := range record.Links() {
+		g.link(link)
+	}
 	const help = "How much of a limit is used; growth is refused at 1."
-	g.put("limit_used_ratio", help, float64(record.MemberCount())/float64(limits.MaxMembers), "limit", "max-members")
-	g.put("limit_used_ratio", help, float64(record.ItemCount())/float64(limits.MaxItems), "limit", "max-items")
-	g.put("limit_used_ratio", help, float64(record.Bytes())/float64(limits.MaxStateBytes), "limit", "max-state-bytes")
+	g.put("limit_used_ratio", help, float64(used.Members)/float64(limits.MaxMembers), "limit", "max-members")
+	g.put("limit_used_ratio", help, float64(used.Items)/float64(limits.MaxItems), "limit", "max-items")
+	g.put("limit_used_ratio", help, float64(used.Bytes)/float64(limits.MaxStateBytes), "limit", "max-state-bytes")
 }
 
 func (g gauges) byState(name, help string, counts membership.Counts, labels ...string) {

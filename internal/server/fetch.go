@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"strings"
 	"time"
@@ -39,7 +40,7 @@ func (n *node) openReader(ctx context.Context, cursor string, filter *pb.Filter)
 	if err != nil {
 		return nil, err
 	}
-	if at.Filter.Kinds&membership.KindTokens != 0 { // The filter may have come from the cursor.
+	if at.Filter.Kinds&^membership.AllKinds != 0 { // The filter may have come from the cursor.
 		if err := visitOf(ctx).caller.May(auth.Node, "following the access tokens"); err != nil {
 			return nil, n.refuse(err)
 		}
@@ -91,7 +92,7 @@ func (rd *reader) next(ctx context.Context, waitOver <-chan time.Time) (feed.Pag
 			return feed.Page{}, fault.Behind.Errorf("node %d has changed between voter and observer; fetch again", rd.node.settings.NodeID)
 		}
 		page, err := rd.take(ctx)
-		if err != nil {
+		if err = cmp.Or(err, page.Err); err != nil {
 			return page, err
 		}
 		if rd.cursor = page.Cursor; !page.Empty() || !waiting {
@@ -173,7 +174,7 @@ func (s *clusterService) Poll(ctx context.Context, request *pb.PollRequest) (*pb
 }
 
 func pollFilter(request *pb.PollRequest) (*pb.Filter, error) {
-	filter := &pb.Filter{Groups: request.Group, Prefix: request.Prefix, Candidate: request.Candidate}
+	filter := &pb.Filter{Groups: request.Group, Prefix: request.Prefix, Candidate: request.Candidate, Link: request.Link}
 	for name := range strings.SplitSeq(strings.Join(request.Kind, ","), ",") {
 		if kind, known := enumValue(pb.ChangeKind_value, "CHANGE_KIND_", name); known {
 			filter.Kinds = append(filter.Kinds, pb.ChangeKind(kind))

@@ -19,6 +19,7 @@ func (n *node) newChecker() *health.Checker {
 	checks := []health.Check{
 		{Name: "quorum", Readiness: true, Run: n.checkQuorum},
 		{Name: "stateMachine", Readiness: true, Run: n.checkStateMachine},
+		{Name: "links", Run: n.checkLinks},
 		{Name: "storage", Run: func(context.Context) error {
 			return checkStorage(n.raft.Status(), n.dir.Path(), n.settings.DiskTimeout)
 		}},

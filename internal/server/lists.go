@@ -63,6 +63,13 @@ func page[T proto.Message](ctx context.Context, n *node, request listRequest, fi
 	if err != nil {
 		return l, err
 	}
+	if linked, ok := request.(recordRequest); ok {
+		at.Filter.Link = linked.GetLink()
+	}
+	record, err := state.Mirror(at.Filter.Link)
+	if err != nil {
+		return l, err
+	}
 	at.History, at.Revision = r.history, state.Revision()
 	if l.revision, l.cursor = at.Revision, at.String(); request.GetStale() {
 		l.age = age
@@ -72,7 +79,7 @@ func page[T proto.Message](ctx context.Context, n *node, request listRequest, fi
 	}
 	defer n.door.endScan()
 	bytes := 0
-	for next, entry := range scan(state, from) {
+	for next, entry := range scan(record, from) {
 		if len(l.entries) == size || bytes > maxPageBytes {
 			r.feed.KeepListing(state, time.Now())
 			l.token = feed.Cursor{History: r.history, Revision: at.Revision,

@@ -16,6 +16,7 @@ import (
 	"github.com/rollcall/rollcall/internal/feed"
 	"github.com/rollcall/rollcall/internal/health"
 	"github.com/rollcall/rollcall/internal/leader"
+	"github.com/rollcall/rollcall/internal/links"
 	"github.com/rollcall/rollcall/internal/metrics"
 	"github.com/rollcall/rollcall/internal/quorum"
 	"github.com/rollcall/rollcall/internal/replica"
@@ -143,7 +144,9 @@ func (n *node) followRole(ctx context.Context) error {
 		if next.term = old.term; next.leadership != old.leadership {
 			spell.Wait()
 			if next.term = nil; next.leadership != nil {
-				next.term = leader.Begin(next.leadership, n.replica, n.detectorConfig(), n.log, n.metrics.CountEvent)
+				linked := links.NewRunner(next.leadership, n.linksConfig())
+				next.term = leader.Begin(next.leadership, n.replica, n.detectorConfig(), n.log, n.metrics.CountEvent, linked.Notice)
+				spell.Go(linked.Run)
 				line := fmt.Sprintf("node %d leads term %d", n.settings.NodeID, next.leadership.Term())
 				spell.Go(func() { next.term.Run(line) })
 			}

@@ -111,9 +111,13 @@ func (s *clusterService) GetRevision(ctx context.Context, _ *pb.GetRevisionReque
 }
 
 func (s *clusterService) GetStatus(ctx context.Context, request *pb.GetStatusRequest) (*pb.GetStatusResponse, error) {
-	return readState(ctx, s.node, request.Stale, func(state *membership.State, age *durationpb.Duration) (*pb.GetStatusResponse, error) {
+	return readState(ctx, s.node, request.Stale, func(own *membership.State, age *durationpb.Duration) (*pb.GetStatusResponse, error) {
+		state, err := own.Mirror(request.Link)
+		if err != nil {
+			return nil, err
+		}
 		r := s.node.role.Load()
-		status := &pb.GetStatusResponse{ClusterId: r.ClusterID, LeaderId: -1, Revision: state.Revision(), Age: age,
+		status := &pb.GetStatusResponse{ClusterId: r.ClusterID, LeaderId: -1, Revision: own.Revision(), Age: age,
 			Items: uint64(state.ItemCount()), Roles: uint64(state.RoleCount()), Members: &pb.MemberCounts{}, Groups: map[string]*pb.MemberCounts{}}
 		if r.Leader != nil {
 			status.LeaderId, status.Term, status.Address = r.Leader.LeaderId, r.Leader.Term, r.Leader.Address
@@ -138,7 +142,7 @@ func (s *clusterService) GetMember(ctx context.Context, request *pb.GetMemberReq
 	if err := membership.CheckName("id", request.Id); err != nil {
 		return nil, err
 	}
-	return readState(ctx, s.node, request.Stale, func(state *membership.State, age *durationpb.Duration) (*pb.Member, error) {
+	return readRecord(ctx, s.node, request, func(state *membership.State, age *durationpb.Duration) (*pb.Member, error) {
 		member := state.Member(request.Id)
 		if member == nil {
 			return nil, membership.NoMember(request.Id)
@@ -153,7 +157,7 @@ func (s *clusterService) GetRole(ctx context.Context, request *pb.GetRoleRequest
 	if err := membership.CheckName("role", request.Name); err != nil {
 		return nil, err
 	}
-	return readState(ctx, s.node, request.Stale, func(state *membership.State, age *durationpb.Duration) (*pb.Role, error) {
+	return readRecord(ctx, s.node, request, func(state *membership.State, age *durationpb.Duration) (*pb.Role, error) {
 		role := state.Role(request.Name)
 		if role == nil {
 			return nil, membership.NoRole(request.Name)

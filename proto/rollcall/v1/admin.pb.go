@@ -1444,7 +1444,7 @@ var File_rollcall_v1_admin_proto protoreflect.FileDescriptor
 
 const file_rollcall_v1_admin_proto_rawDesc = "" +
 	"\n" +
-	"\x17rollcall/v1/admin.proto\x12\vrollcall.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18rollcall/v1/record.proto\"\x9e\x01\n" +
+	"\x17rollcall/v1/admin.proto\x12\vrollcall.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16rollcall/v1/link.proto\x1a\x18rollcall/v1/record.proto\"\x9e\x01\n" +
 	"\x12CreateTokenRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06access\x18\x02 \x01(\tR\x06access\x12\x16\n" +
@@ -1522,14 +1522,18 @@ const file_rollcall_v1_admin_proto_rawDesc = "" +
 	"\x11RemoveRoleRequest\x12\x12\n" +
 	"\x04role\x18\x01 \x01(\tR\x04role\"0\n" +
 	"\x12RemoveRoleResponse\x12\x1a\n" +
-	"\brevision\x18\x01 \x01(\x04R\brevision2\x97\t\n" +
+	"\brevision\x18\x01 \x01(\x04R\brevision2\xa1\n" +
+	"\n" +
 	"\x05Admin\x12G\n" +
 	"\bAddVoter\x12\x1c.rollcall.v1.AddVoterRequest\x1a\x1d.rollcall.v1.AddVoterResponse\x12P\n" +
 	"\vRemoveVoter\x12\x1f.rollcall.v1.RemoveVoterRequest\x1a .rollcall.v1.RemoveVoterResponse\x12e\n" +
 	"\x12TransferLeadership\x12&.rollcall.v1.TransferLeadershipRequest\x1a'.rollcall.v1.TransferLeadershipResponse\x12C\n" +
 	"\x06Backup\x12\x1a.rollcall.v1.BackupRequest\x1a\x1b.rollcall.v1.BackupResponse0\x01\x12M\n" +
 	"\n" +
-	"SafeToStop\x12\x1e.rollcall.v1.SafeToStopRequest\x1a\x1f.rollcall.v1.SafeToStopResponse\x12P\n" +
+	"SafeToStop\x12\x1e.rollcall.v1.SafeToStopRequest\x1a\x1f.rollcall.v1.SafeToStopResponse\x129\n" +
+	"\aSetLink\x12\x1b.rollcall.v1.SetLinkRequest\x1a\x11.rollcall.v1.Link\x12M\n" +
+	"\n" +
+	"RemoveLink\x12\x1e.rollcall.v1.RemoveLinkRequest\x1a\x1f.rollcall.v1.RemoveLinkResponse\x12P\n" +
 	"\vDrainMember\x12\x1f.rollcall.v1.DrainMemberRequest\x1a .rollcall.v1.DrainMemberResponse\x12P\n" +
 	"\vEvictMember\x12\x1f.rollcall.v1.EvictMemberRequest\x1a .rollcall.v1.EvictMemberResponse\x12S\n" +
 	"\fHandoverRole\x12 .rollcall.v1.HandoverRoleRequest\x1a!.rollcall.v1.HandoverRoleResponse\x12Y\n" +
@@ -1588,6 +1592,10 @@ var file_rollcall_v1_admin_proto_goTypes = []any{
 	(*AccessToken)(nil),                // 29: rollcall.v1.AccessToken
 	(*timestamppb.Timestamp)(nil),      // 30: google.protobuf.Timestamp
 	(*Role)(nil),                       // 31: rollcall.v1.Role
+	(*SetLinkRequest)(nil),             // 32: rollcall.v1.SetLinkRequest
+	(*RemoveLinkRequest)(nil),          // 33: rollcall.v1.RemoveLinkRequest
+	(*Link)(nil),                       // 34: rollcall.v1.Link
+	(*RemoveLinkResponse)(nil),         // 35: rollcall.v1.RemoveLinkResponse
 }
 var file_rollcall_v1_admin_proto_depIdxs = []int32{
 	29, // 0: rollcall.v1.CreateTokenResponse.token:type_name -> rollcall.v1.AccessToken
@@ -1599,31 +1607,35 @@ var file_rollcall_v1_admin_proto_depIdxs = []int32{
 	10, // 6: rollcall.v1.Admin.TransferLeadership:input_type -> rollcall.v1.TransferLeadershipRequest
 	14, // 7: rollcall.v1.Admin.Backup:input_type -> rollcall.v1.BackupRequest
 	12, // 8: rollcall.v1.Admin.SafeToStop:input_type -> rollcall.v1.SafeToStopRequest
-	17, // 9: rollcall.v1.Admin.DrainMember:input_type -> rollcall.v1.DrainMemberRequest
-	19, // 10: rollcall.v1.Admin.EvictMember:input_type -> rollcall.v1.EvictMemberRequest
-	21, // 11: rollcall.v1.Admin.HandoverRole:input_type -> rollcall.v1.HandoverRoleRequest
-	23, // 12: rollcall.v1.Admin.RebalanceRoles:input_type -> rollcall.v1.RebalanceRolesRequest
-	25, // 13: rollcall.v1.Admin.OverwriteRoleData:input_type -> rollcall.v1.OverwriteRoleDataRequest
-	27, // 14: rollcall.v1.Admin.RemoveRole:input_type -> rollcall.v1.RemoveRoleRequest
-	0,  // 15: rollcall.v1.Admin.CreateToken:input_type -> rollcall.v1.CreateTokenRequest
-	2,  // 16: rollcall.v1.Admin.ListTokens:input_type -> rollcall.v1.ListTokensRequest
-	4,  // 17: rollcall.v1.Admin.RevokeToken:input_type -> rollcall.v1.RevokeTokenRequest
-	7,  // 18: rollcall.v1.Admin.AddVoter:output_type -> rollcall.v1.AddVoterResponse
-	9,  // 19: rollcall.v1.Admin.RemoveVoter:output_type -> rollcall.v1.RemoveVoterResponse
-	11, // 20: rollcall.v1.Admin.TransferLeadership:output_type -> rollcall.v1.TransferLeadershipResponse
-	15, // 21: rollcall.v1.Admin.Backup:output_type -> rollcall.v1.BackupResponse
-	13, // 22: rollcall.v1.Admin.SafeToStop:output_type -> rollcall.v1.SafeToStopResponse
-	18, // 23: rollcall.v1.Admin.DrainMember:output_type -> rollcall.v1.DrainMemberResponse
-	20, // 24: rollcall.v1.Admin.EvictMember:output_type -> rollcall.v1.EvictMemberResponse
-	22, // 25: rollcall.v1.Admin.HandoverRole:output_type -> rollcall.v1.HandoverRoleResponse
-	24, // 26: rollcall.v1.Admin.RebalanceRoles:output_type -> rollcall.v1.RebalanceRolesResponse
-	26, // 27: rollcall.v1.Admin.OverwriteRoleData:output_type -> rollcall.v1.OverwriteRoleDataResponse
-	28, // 28: rollcall.v1.Admin.RemoveRole:output_type -> rollcall.v1.RemoveRoleResponse
-	1,  // 29: rollcall.v1.Admin.CreateToken:output_type -> rollcall.v1.CreateTokenResponse
-	3,  // 30: rollcall.v1.Admin.ListTokens:output_type -> rollcall.v1.ListTokensResponse
-	5,  // 31: rollcall.v1.Admin.RevokeToken:output_type -> rollcall.v1.RevokeTokenResponse
-	18, // [18:32] is the sub-list for method output_type
-	4,  // [4:18] is the sub-list for method input_type
+	32, // 9: rollcall.v1.Admin.SetLink:input_type -> rollcall.v1.SetLinkRequest
+	33, // 10: rollcall.v1.Admin.RemoveLink:input_type -> rollcall.v1.RemoveLinkRequest
+	17, // 11: rollcall.v1.Admin.DrainMember:input_type -> rollcall.v1.DrainMemberRequest
+	19, // 12: rollcall.v1.Admin.EvictMember:input_type -> rollcall.v1.EvictMemberRequest
+	21, // 13: rollcall.v1.Admin.HandoverRole:input_type -> rollcall.v1.HandoverRoleRequest
+	23, // 14: rollcall.v1.Admin.RebalanceRoles:input_type -> rollcall.v1.RebalanceRolesRequest
+	25, // 15: rollcall.v1.Admin.OverwriteRoleData:input_type -> rollcall.v1.OverwriteRoleDataRequest
+	27, // 16: rollcall.v1.Admin.RemoveRole:input_type -> rollcall.v1.RemoveRoleRequest
+	0,  // 17: rollcall.v1.Admin.CreateToken:input_type -> rollcall.v1.CreateTokenRequest
+	2,  // 18: rollcall.v1.Admin.ListTokens:input_type -> rollcall.v1.ListTokensRequest
+	4,  // 19: rollcall.v1.Admin.RevokeToken:input_type -> rollcall.v1.RevokeTokenRequest
+	7,  // 20: rollcall.v1.Admin.AddVoter:output_type -> rollcall.v1.AddVoterResponse
+	9,  // 21: rollcall.v1.Admin.RemoveVoter:output_type -> rollcall.v1.RemoveVoterResponse
+	11, // 22: rollcall.v1.Admin.TransferLeadership:output_type -> rollcall.v1.TransferLeadershipResponse
+	15, // 23: rollcall.v1.Admin.Backup:output_type -> rollcall.v1.BackupResponse
+	13, // 24: rollcall.v1.Admin.SafeToStop:output_type -> rollcall.v1.SafeToStopResponse
+	34, // 25: rollcall.v1.Admin.SetLink:output_type -> rollcall.v1.Link
+	35, // 26: rollcall.v1.Admin.RemoveLink:output_type -> rollcall.v1.RemoveLinkResponse
+	18, // 27: rollcall.v1.Admin.DrainMember:output_type -> rollcall.v1.DrainMemberResponse
+	20, // 28: rollcall.v1.Admin.EvictMember:output_type -> rollcall.v1.EvictMemberResponse
+	22, // 29: rollcall.v1.Admin.HandoverRole:output_type -> rollcall.v1.HandoverRoleResponse
+	24, // 30: rollcall.v1.Admin.RebalanceRoles:output_type -> rollcall.v1.RebalanceRolesResponse
+	26, // 31: rollcall.v1.Admin.OverwriteRoleData:output_type -> rollcall.v1.OverwriteRoleDataResponse
+	28, // 32: rollcall.v1.Admin.RemoveRole:output_type -> rollcall.v1.RemoveRoleResponse
+	1,  // 33: rollcall.v1.Admin.CreateToken:output_type -> rollcall.v1.CreateTokenResponse
+	3,  // 34: rollcall.v1.Admin.ListTokens:output_type -> rollcall.v1.ListTokensResponse
+	5,  // 35: rollcall.v1.Admin.RevokeToken:output_type -> rollcall.v1.RevokeTokenResponse
+	20, // [20:36] is the sub-list for method output_type
+	4,  // [4:20] is the sub-list for method input_type
 	4,  // [4:4] is the sub-list for extension type_name
 	4,  // [4:4] is the sub-list for extension extendee
 	0,  // [0:4] is the sub-list for field type_name
@@ -1634,6 +1646,7 @@ func file_rollcall_v1_admin_proto_init() {
 	if File_rollcall_v1_admin_proto != nil {
 		return
 	}
+	file_rollcall_v1_link_proto_init()
 	file_rollcall_v1_record_proto_init()
 	file_rollcall_v1_admin_proto_msgTypes[10].OneofWrappers = []any{}
 	type x struct{}

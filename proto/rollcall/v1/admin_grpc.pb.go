@@ -24,6 +24,8 @@ const (
 	Admin_TransferLeadership_FullMethodName = "/rollcall.v1.Admin/TransferLeadership"
 	Admin_Backup_FullMethodName             = "/rollcall.v1.Admin/Backup"
 	Admin_SafeToStop_FullMethodName         = "/rollcall.v1.Admin/SafeToStop"
+	Admin_SetLink_FullMethodName            = "/rollcall.v1.Admin/SetLink"
+	Admin_RemoveLink_FullMethodName         = "/rollcall.v1.Admin/RemoveLink"
 	Admin_DrainMember_FullMethodName        = "/rollcall.v1.Admin/DrainMember"
 	Admin_EvictMember_FullMethodName        = "/rollcall.v1.Admin/EvictMember"
 	Admin_HandoverRole_FullMethodName       = "/rollcall.v1.Admin/HandoverRole"
@@ -51,6 +53,10 @@ type AdminClient interface {
 	Backup(ctx context.Context, in *BackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[BackupResponse], error)
 	// Tells whether a majority would be left if the node stopped now.
 	SafeToStop(ctx context.Context, in *SafeToStopRequest, opts ...grpc.CallOption) (*SafeToStopResponse, error)
+	// Makes a link to another cluster, or changes the settings that are given.
+	SetLink(ctx context.Context, in *SetLinkRequest, opts ...grpc.CallOption) (*Link, error)
+	// Removes a link with its mirror and credentials.
+	RemoveLink(ctx context.Context, in *RemoveLinkRequest, opts ...grpc.CallOption) (*RemoveLinkResponse, error)
 	DrainMember(ctx context.Context, in *DrainMemberRequest, opts ...grpc.CallOption) (*DrainMemberResponse, error)
 	// Stops renewing a member's lease, so that it is dead once its session timeout has passed.
 	EvictMember(ctx context.Context, in *EvictMemberRequest, opts ...grpc.CallOption) (*EvictMemberResponse, error)
@@ -130,6 +136,26 @@ func (c *adminClient) SafeToStop(ctx context.Context, in *SafeToStopRequest, opt
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(SafeToStopResponse)
 	err := c.cc.Invoke(ctx, Admin_SafeToStop_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminClient) SetLink(ctx context.Context, in *SetLinkRequest, opts ...grpc.CallOption) (*Link, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Link)
+	err := c.cc.Invoke(ctx, Admin_SetLink_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminClient) RemoveLink(ctx context.Context, in *RemoveLinkRequest, opts ...grpc.CallOption) (*RemoveLinkResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RemoveLinkResponse)
+	err := c.cc.Invoke(ctx, Admin_RemoveLink_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -242,6 +268,10 @@ type AdminServer interface {
 	Backup(*BackupRequest, grpc.ServerStreamingServer[BackupResponse]) error
 	// Tells whether a majority would be left if the node stopped now.
 	SafeToStop(context.Context, *SafeToStopRequest) (*SafeToStopResponse, error)
+	// Makes a link to another cluster, or changes the settings that are given.
+	SetLink(context.Context, *SetLinkRequest) (*Link, error)
+	// Removes a link with its mirror and credentials.
+	RemoveLink(context.Context, *RemoveLinkRequest) (*RemoveLinkResponse, error)
 	DrainMember(context.Context, *DrainMemberRequest) (*DrainMemberResponse, error)
 	// Stops renewing a member's lease, so that it is dead once its session timeout has passed.
 	EvictMember(context.Context, *EvictMemberRequest) (*EvictMemberResponse, error)
@@ -282,6 +312,12 @@ func (UnimplementedAdminServer) Backup(*BackupRequest, grpc.ServerStreamingServe
 }
 func (UnimplementedAdminServer) SafeToStop(context.Context, *SafeToStopRequest) (*SafeToStopResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method SafeToStop not implemented")
+}
+func (UnimplementedAdminServer) SetLink(context.Context, *SetLinkRequest) (*Link, error) {
+	return nil, status.Error(codes.Unimplemented, "method SetLink not implemented")
+}
+func (UnimplementedAdminServer) RemoveLink(context.Context, *RemoveLinkRequest) (*RemoveLinkResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method RemoveLink not implemented")
 }
 func (UnimplementedAdminServer) DrainMember(context.Context, *DrainMemberRequest) (*DrainMemberResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method DrainMember not implemented")
@@ -410,6 +446,42 @@ func _Admin_SafeToStop_Handler(srv interface{}, ctx context.Context, dec func(in
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(AdminServer).SafeToStop(ctx, req.(*SafeToStopRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Admin_SetLink_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SetLinkRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).SetLink(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_SetLink_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).SetLink(ctx, req.(*SetLinkRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Admin_RemoveLink_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RemoveLinkRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).RemoveLink(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_RemoveLink_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).RemoveLink(ctx, req.(*RemoveLinkRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -598,6 +670,14 @@ var Admin_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "SafeToStop",
 			Handler:    _Admin_SafeToStop_Handler,
+		},
+		{
+			MethodName: "SetLink",
+			Handler:    _Admin_SetLink_Handler,
+		},
+		{
+			MethodName: "RemoveLink",
+			Handler:    _Admin_RemoveLink_Handler,
 		},
 		{
 			MethodName: "DrainMember",

@@ -92,6 +92,8 @@ const (
 	ChangeKind_CHANGE_KIND_EVENTS     ChangeKind = 5
 	// Only a node may ask for these.
 	ChangeKind_CHANGE_KIND_TOKENS ChangeKind = 6
+	// Every link with its whole mirror, as observers copy them. Only a node may ask for these.
+	ChangeKind_CHANGE_KIND_LINKS ChangeKind = 7
 )
 
 // Enum value maps for ChangeKind.
@@ -104,6 +106,7 @@ var (
 		4: "CHANGE_KIND_HEARTBEATS",
 		5: "CHANGE_KIND_EVENTS",
 		6: "CHANGE_KIND_TOKENS",
+		7: "CHANGE_KIND_LINKS",
 	}
 	ChangeKind_value = map[string]int32{
 		"CHANGE_KIND_UNSPECIFIED": 0,
@@ -113,6 +116,7 @@ var (
 		"CHANGE_KIND_HEARTBEATS":  4,
 		"CHANGE_KIND_EVENTS":      5,
 		"CHANGE_KIND_TOKENS":      6,
+		"CHANGE_KIND_LINKS":       7,
 	}
 )
 
@@ -616,8 +620,10 @@ func (x *Replica) GetVersion() string {
 }
 
 type GetStatusRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Stale         bool                   `protobuf:"varint,1,opt,name=stale,proto3" json:"stale,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Stale bool                   `protobuf:"varint,1,opt,name=stale,proto3" json:"stale,omitempty"`
+	// Reads this link's mirror, in place of the cluster's own record.
+	Link          string `protobuf:"bytes,2,opt,name=link,proto3" json:"link,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -657,6 +663,13 @@ func (x *GetStatusRequest) GetStale() bool {
 		return x.Stale
 	}
 	return false
+}
+
+func (x *GetStatusRequest) GetLink() string {
+	if x != nil {
+		return x.Link
+	}
+	return ""
 }
 
 type GetStatusResponse struct {
@@ -931,10 +944,12 @@ type ListMembersRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Group string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
 	// alive, suspect, dead or left, in any case and with or without MEMBER_STATE_.
-	State         string `protobuf:"bytes,2,opt,name=state,proto3" json:"state,omitempty"`
-	Stale         bool   `protobuf:"varint,3,opt,name=stale,proto3" json:"stale,omitempty"`
-	PageSize      int32  `protobuf:"varint,4,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
-	PageToken     string `protobuf:"bytes,5,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	State     string `protobuf:"bytes,2,opt,name=state,proto3" json:"state,omitempty"`
+	Stale     bool   `protobuf:"varint,3,opt,name=stale,proto3" json:"stale,omitempty"`
+	PageSize  int32  `protobuf:"varint,4,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	PageToken string `protobuf:"bytes,5,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	// Reads this link's mirror, in place of the cluster's own record.
+	Link          string `protobuf:"bytes,6,opt,name=link,proto3" json:"link,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1000,6 +1015,13 @@ func (x *ListMembersRequest) GetPageSize() int32 {
 func (x *ListMembersRequest) GetPageToken() string {
 	if x != nil {
 		return x.PageToken
+	}
+	return ""
+}
+
+func (x *ListMembersRequest) GetLink() string {
+	if x != nil {
+		return x.Link
 	}
 	return ""
 }
@@ -1082,9 +1104,11 @@ func (x *ListMembersResponse) GetAge() *durationpb.Duration {
 }
 
 type GetMemberRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	Stale         bool                   `protobuf:"varint,2,opt,name=stale,proto3" json:"stale,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Stale bool                   `protobuf:"varint,2,opt,name=stale,proto3" json:"stale,omitempty"`
+	// Reads this link's mirror, in place of the cluster's own record.
+	Link          string `protobuf:"bytes,3,opt,name=link,proto3" json:"link,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1133,12 +1157,21 @@ func (x *GetMemberRequest) GetStale() bool {
 	return false
 }
 
+func (x *GetMemberRequest) GetLink() string {
+	if x != nil {
+		return x.Link
+	}
+	return ""
+}
+
 type ListEndpointsRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Group         string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
-	Stale         bool                   `protobuf:"varint,2,opt,name=stale,proto3" json:"stale,omitempty"`
-	PageSize      int32                  `protobuf:"varint,3,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
-	PageToken     string                 `protobuf:"bytes,4,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Group     string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	Stale     bool                   `protobuf:"varint,2,opt,name=stale,proto3" json:"stale,omitempty"`
+	PageSize  int32                  `protobuf:"varint,3,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	PageToken string                 `protobuf:"bytes,4,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	// Reads this link's mirror, in place of the cluster's own record.
+	Link          string `protobuf:"bytes,5,opt,name=link,proto3" json:"link,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1197,6 +1230,13 @@ func (x *ListEndpointsRequest) GetPageSize() int32 {
 func (x *ListEndpointsRequest) GetPageToken() string {
 	if x != nil {
 		return x.PageToken
+	}
+	return ""
+}
+
+func (x *ListEndpointsRequest) GetLink() string {
+	if x != nil {
+		return x.Link
 	}
 	return ""
 }
@@ -1498,10 +1538,12 @@ type ListItemsRequest struct {
 	// Exactly this key.
 	Key string `protobuf:"bytes,3,opt,name=key,proto3" json:"key,omitempty"`
 	// Also lists what is only retained: items of dead or departed members, and dormant ones.
-	Retained      bool   `protobuf:"varint,4,opt,name=retained,proto3" json:"retained,omitempty"`
-	Stale         bool   `protobuf:"varint,5,opt,name=stale,proto3" json:"stale,omitempty"`
-	PageSize      int32  `protobuf:"varint,6,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
-	PageToken     string `protobuf:"bytes,7,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	Retained  bool   `protobuf:"varint,4,opt,name=retained,proto3" json:"retained,omitempty"`
+	Stale     bool   `protobuf:"varint,5,opt,name=stale,proto3" json:"stale,omitempty"`
+	PageSize  int32  `protobuf:"varint,6,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	PageToken string `protobuf:"bytes,7,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	// Reads this link's mirror, in place of the cluster's own record.
+	Link          string `protobuf:"bytes,8,opt,name=link,proto3" json:"link,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1581,6 +1623,13 @@ func (x *ListItemsRequest) GetPageSize() int32 {
 func (x *ListItemsRequest) GetPageToken() string {
 	if x != nil {
 		return x.PageToken
+	}
+	return ""
+}
+
+func (x *ListItemsRequest) GetLink() string {
+	if x != nil {
+		return x.Link
 	}
 	return ""
 }
@@ -1666,10 +1715,12 @@ type ListRolesRequest struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Prefix string                 `protobuf:"bytes,1,opt,name=prefix,proto3" json:"prefix,omitempty"`
 	// Only roles for which this member is a candidate.
-	Member        string `protobuf:"bytes,2,opt,name=member,proto3" json:"member,omitempty"`
-	Stale         bool   `protobuf:"varint,3,opt,name=stale,proto3" json:"stale,omitempty"`
-	PageSize      int32  `protobuf:"varint,4,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
-	PageToken     string `protobuf:"bytes,5,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	Member    string `protobuf:"bytes,2,opt,name=member,proto3" json:"member,omitempty"`
+	Stale     bool   `protobuf:"varint,3,opt,name=stale,proto3" json:"stale,omitempty"`
+	PageSize  int32  `protobuf:"varint,4,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	PageToken string `protobuf:"bytes,5,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	// Reads this link's mirror, in place of the cluster's own record.
+	Link          string `protobuf:"bytes,6,opt,name=link,proto3" json:"link,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1735,6 +1786,13 @@ func (x *ListRolesRequest) GetPageSize() int32 {
 func (x *ListRolesRequest) GetPageToken() string {
 	if x != nil {
 		return x.PageToken
+	}
+	return ""
+}
+
+func (x *ListRolesRequest) GetLink() string {
+	if x != nil {
+		return x.Link
 	}
 	return ""
 }
@@ -1816,9 +1874,11 @@ func (x *ListRolesResponse) GetAge() *durationpb.Duration {
 }
 
 type GetRoleRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	Stale         bool                   `protobuf:"varint,2,opt,name=stale,proto3" json:"stale,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Stale bool                   `protobuf:"varint,2,opt,name=stale,proto3" json:"stale,omitempty"`
+	// Reads this link's mirror, in place of the cluster's own record.
+	Link          string `protobuf:"bytes,3,opt,name=link,proto3" json:"link,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1865,6 +1925,13 @@ func (x *GetRoleRequest) GetStale() bool {
 		return x.Stale
 	}
 	return false
+}
+
+func (x *GetRoleRequest) GetLink() string {
+	if x != nil {
+		return x.Link
+	}
+	return ""
 }
 
 type CheckTokenRequest struct {
@@ -1989,7 +2056,9 @@ type Filter struct {
 	// Members, items and roles if empty.
 	Kinds []ChangeKind `protobuf:"varint,3,rep,packed,name=kinds,proto3,enum=rollcall.v1.ChangeKind" json:"kinds,omitempty"`
 	// Only roles for which this member is a candidate.
-	Candidate     string `protobuf:"bytes,4,opt,name=candidate,proto3" json:"candidate,omitempty"`
+	Candidate string `protobuf:"bytes,4,opt,name=candidate,proto3" json:"candidate,omitempty"`
+	// Reads this link's mirror, in place of the cluster's own record.
+	Link          string `protobuf:"bytes,5,opt,name=link,proto3" json:"link,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2048,6 +2117,13 @@ func (x *Filter) GetKinds() []ChangeKind {
 func (x *Filter) GetCandidate() string {
 	if x != nil {
 		return x.Candidate
+	}
+	return ""
+}
+
+func (x *Filter) GetLink() string {
+	if x != nil {
+		return x.Link
 	}
 	return ""
 }
@@ -2112,10 +2188,12 @@ type PollRequest struct {
 	// How long to wait for a change: 30s if unset, 5m at most.
 	Wait *durationpb.Duration `protobuf:"bytes,2,opt,name=wait,proto3" json:"wait,omitempty"`
 	// These four are the fields of Filter; a kind is members, items, roles, heartbeats or events.
-	Group         []string `protobuf:"bytes,3,rep,name=group,proto3" json:"group,omitempty"`
-	Prefix        string   `protobuf:"bytes,4,opt,name=prefix,proto3" json:"prefix,omitempty"`
-	Kind          []string `protobuf:"bytes,5,rep,name=kind,proto3" json:"kind,omitempty"`
-	Candidate     string   `protobuf:"bytes,6,opt,name=candidate,proto3" json:"candidate,omitempty"`
+	Group     []string `protobuf:"bytes,3,rep,name=group,proto3" json:"group,omitempty"`
+	Prefix    string   `protobuf:"bytes,4,opt,name=prefix,proto3" json:"prefix,omitempty"`
+	Kind      []string `protobuf:"bytes,5,rep,name=kind,proto3" json:"kind,omitempty"`
+	Candidate string   `protobuf:"bytes,6,opt,name=candidate,proto3" json:"candidate,omitempty"`
+	// Reads this link's mirror, in place of the cluster's own record.
+	Link          string `protobuf:"bytes,7,opt,name=link,proto3" json:"link,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2192,6 +2270,13 @@ func (x *PollRequest) GetCandidate() string {
 	return ""
 }
 
+func (x *PollRequest) GetLink() string {
+	if x != nil {
+		return x.Link
+	}
+	return ""
+}
+
 // A page without changes is a bookmark: nothing that the filter chooses has changed.
 type FetchResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2205,7 +2290,9 @@ type FetchResponse struct {
 	// The state that a reset began is not whole and current yet, and goes on in the next page.
 	Partial bool `protobuf:"varint,5,opt,name=partial,proto3" json:"partial,omitempty"`
 	// The revision that the cursor stands at.
-	Revision      uint64 `protobuf:"varint,6,opt,name=revision,proto3" json:"revision,omitempty"`
+	Revision uint64 `protobuf:"varint,6,opt,name=revision,proto3" json:"revision,omitempty"`
+	// For a reader of a mirror: the link is not keeping it current.
+	LinkStale     bool `protobuf:"varint,7,opt,name=link_stale,json=linkStale,proto3" json:"link_stale,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2280,6 +2367,13 @@ func (x *FetchResponse) GetRevision() uint64 {
 		return x.Revision
 	}
 	return 0
+}
+
+func (x *FetchResponse) GetLinkStale() bool {
+	if x != nil {
+		return x.LinkStale
+	}
+	return false
 }
 
 type BatchRequest struct {
@@ -2584,7 +2678,7 @@ var File_rollcall_v1_cluster_proto protoreflect.FileDescriptor
 
 const file_rollcall_v1_cluster_proto_rawDesc = "" +
 	"\n" +
-	"\x19rollcall/v1/cluster.proto\x12\vrollcall.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18rollcall/v1/record.proto\"`\n" +
+	"\x19rollcall/v1/cluster.proto\x12\vrollcall.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16rollcall/v1/link.proto\x1a\x18rollcall/v1/record.proto\"`\n" +
 	"\x10GetLeaderRequest\x12\x1d\n" +
 	"\n" +
 	"after_term\x18\x01 \x01(\x04R\tafterTerm\x12-\n" +
@@ -2627,9 +2721,10 @@ const file_rollcall_v1_cluster_proto_rawDesc = "" +
 	"\x0elast_caught_up\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\flastCaughtUp\x12\x1c\n" +
 	"\treachable\x18\t \x01(\bR\treachable\x12\x18\n" +
 	"\aversion\x18\n" +
-	" \x01(\tR\aversion\"(\n" +
+	" \x01(\tR\aversion\"<\n" +
 	"\x10GetStatusRequest\x12\x14\n" +
-	"\x05stale\x18\x01 \x01(\bR\x05stale\"\xc1\x03\n" +
+	"\x05stale\x18\x01 \x01(\bR\x05stale\x12\x12\n" +
+	"\x04link\x18\x02 \x01(\tR\x04link\"\xc1\x03\n" +
 	"\x11GetStatusResponse\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x1b\n" +
@@ -2653,29 +2748,32 @@ const file_rollcall_v1_cluster_proto_rawDesc = "" +
 	"\x05alive\x18\x01 \x01(\rR\x05alive\x12\x18\n" +
 	"\asuspect\x18\x02 \x01(\rR\asuspect\x12\x12\n" +
 	"\x04dead\x18\x03 \x01(\rR\x04dead\x12\x12\n" +
-	"\x04left\x18\x04 \x01(\rR\x04left\"\x92\x01\n" +
+	"\x04left\x18\x04 \x01(\rR\x04left\"\xa6\x01\n" +
 	"\x12ListMembersRequest\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x14\n" +
 	"\x05state\x18\x02 \x01(\tR\x05state\x12\x14\n" +
 	"\x05stale\x18\x03 \x01(\bR\x05stale\x12\x1b\n" +
 	"\tpage_size\x18\x04 \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
-	"page_token\x18\x05 \x01(\tR\tpageToken\"\xcd\x01\n" +
+	"page_token\x18\x05 \x01(\tR\tpageToken\x12\x12\n" +
+	"\x04link\x18\x06 \x01(\tR\x04link\"\xcd\x01\n" +
 	"\x13ListMembersResponse\x12-\n" +
 	"\amembers\x18\x01 \x03(\v2\x13.rollcall.v1.MemberR\amembers\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12\x1a\n" +
 	"\brevision\x18\x03 \x01(\x04R\brevision\x12\x16\n" +
 	"\x06cursor\x18\x04 \x01(\tR\x06cursor\x12+\n" +
-	"\x03age\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\x03age\"8\n" +
+	"\x03age\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\x03age\"L\n" +
 	"\x10GetMemberRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
-	"\x05stale\x18\x02 \x01(\bR\x05stale\"~\n" +
+	"\x05stale\x18\x02 \x01(\bR\x05stale\x12\x12\n" +
+	"\x04link\x18\x03 \x01(\tR\x04link\"\x92\x01\n" +
 	"\x14ListEndpointsRequest\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x14\n" +
 	"\x05stale\x18\x02 \x01(\bR\x05stale\x12\x1b\n" +
 	"\tpage_size\x18\x03 \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
-	"page_token\x18\x04 \x01(\tR\tpageToken\"\xd5\x01\n" +
+	"page_token\x18\x04 \x01(\tR\tpageToken\x12\x12\n" +
+	"\x04link\x18\x05 \x01(\tR\x04link\"\xd5\x01\n" +
 	"\x15ListEndpointsResponse\x123\n" +
 	"\tendpoints\x18\x01 \x03(\v2\x15.rollcall.v1.EndpointR\tendpoints\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12\x1a\n" +
@@ -2701,7 +2799,7 @@ const file_rollcall_v1_cluster_proto_rawDesc = "" +
 	"\x06events\x18\x01 \x03(\v2\x12.rollcall.v1.EventR\x06events\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12\x1a\n" +
 	"\brevision\x18\x03 \x01(\x04R\brevision\x12+\n" +
-	"\x03age\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x03age\"\xc2\x01\n" +
+	"\x03age\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x03age\"\xd6\x01\n" +
 	"\x10ListItemsRequest\x12\x16\n" +
 	"\x06prefix\x18\x01 \x01(\tR\x06prefix\x12\x16\n" +
 	"\x06member\x18\x02 \x01(\tR\x06member\x12\x10\n" +
@@ -2710,58 +2808,65 @@ const file_rollcall_v1_cluster_proto_rawDesc = "" +
 	"\x05stale\x18\x05 \x01(\bR\x05stale\x12\x1b\n" +
 	"\tpage_size\x18\x06 \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
-	"page_token\x18\a \x01(\tR\tpageToken\"\xc5\x01\n" +
+	"page_token\x18\a \x01(\tR\tpageToken\x12\x12\n" +
+	"\x04link\x18\b \x01(\tR\x04link\"\xc5\x01\n" +
 	"\x11ListItemsResponse\x12'\n" +
 	"\x05items\x18\x01 \x03(\v2\x11.rollcall.v1.ItemR\x05items\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12\x1a\n" +
 	"\brevision\x18\x03 \x01(\x04R\brevision\x12\x16\n" +
 	"\x06cursor\x18\x04 \x01(\tR\x06cursor\x12+\n" +
-	"\x03age\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\x03age\"\x94\x01\n" +
+	"\x03age\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\x03age\"\xa8\x01\n" +
 	"\x10ListRolesRequest\x12\x16\n" +
 	"\x06prefix\x18\x01 \x01(\tR\x06prefix\x12\x16\n" +
 	"\x06member\x18\x02 \x01(\tR\x06member\x12\x14\n" +
 	"\x05stale\x18\x03 \x01(\bR\x05stale\x12\x1b\n" +
 	"\tpage_size\x18\x04 \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
-	"page_token\x18\x05 \x01(\tR\tpageToken\"\xc5\x01\n" +
+	"page_token\x18\x05 \x01(\tR\tpageToken\x12\x12\n" +
+	"\x04link\x18\x06 \x01(\tR\x04link\"\xc5\x01\n" +
 	"\x11ListRolesResponse\x12'\n" +
 	"\x05roles\x18\x01 \x03(\v2\x11.rollcall.v1.RoleR\x05roles\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12\x1a\n" +
 	"\brevision\x18\x03 \x01(\x04R\brevision\x12\x16\n" +
 	"\x06cursor\x18\x04 \x01(\tR\x06cursor\x12+\n" +
-	"\x03age\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\x03age\":\n" +
+	"\x03age\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\x03age\"N\n" +
 	"\x0eGetRoleRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
-	"\x05stale\x18\x02 \x01(\bR\x05stale\"=\n" +
+	"\x05stale\x18\x02 \x01(\bR\x05stale\x12\x12\n" +
+	"\x04link\x18\x03 \x01(\tR\x04link\"=\n" +
 	"\x11CheckTokenRequest\x12\x12\n" +
 	"\x04role\x18\x01 \x01(\tR\x04role\x12\x14\n" +
 	"\x05token\x18\x02 \x01(\x04R\x05token\"^\n" +
 	"\x12CheckTokenResponse\x12\x18\n" +
 	"\acurrent\x18\x01 \x01(\bR\acurrent\x12\x18\n" +
 	"\aprimary\x18\x02 \x01(\tR\aprimary\x12\x14\n" +
-	"\x05token\x18\x03 \x01(\x04R\x05token\"\x85\x01\n" +
+	"\x05token\x18\x03 \x01(\x04R\x05token\"\x99\x01\n" +
 	"\x06Filter\x12\x16\n" +
 	"\x06groups\x18\x01 \x03(\tR\x06groups\x12\x16\n" +
 	"\x06prefix\x18\x02 \x01(\tR\x06prefix\x12-\n" +
 	"\x05kinds\x18\x03 \x03(\x0e2\x17.rollcall.v1.ChangeKindR\x05kinds\x12\x1c\n" +
-	"\tcandidate\x18\x04 \x01(\tR\tcandidate\"S\n" +
+	"\tcandidate\x18\x04 \x01(\tR\tcandidate\x12\x12\n" +
+	"\x04link\x18\x05 \x01(\tR\x04link\"S\n" +
 	"\fFetchRequest\x12\x16\n" +
 	"\x06cursor\x18\x01 \x01(\tR\x06cursor\x12+\n" +
-	"\x06filter\x18\x02 \x01(\v2\x13.rollcall.v1.FilterR\x06filter\"\xb4\x01\n" +
+	"\x06filter\x18\x02 \x01(\v2\x13.rollcall.v1.FilterR\x06filter\"\xc8\x01\n" +
 	"\vPollRequest\x12\x16\n" +
 	"\x06cursor\x18\x01 \x01(\tR\x06cursor\x12-\n" +
 	"\x04wait\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x04wait\x12\x14\n" +
 	"\x05group\x18\x03 \x03(\tR\x05group\x12\x16\n" +
 	"\x06prefix\x18\x04 \x01(\tR\x06prefix\x12\x12\n" +
 	"\x04kind\x18\x05 \x03(\tR\x04kind\x12\x1c\n" +
-	"\tcandidate\x18\x06 \x01(\tR\tcandidate\"\xb6\x01\n" +
+	"\tcandidate\x18\x06 \x01(\tR\tcandidate\x12\x12\n" +
+	"\x04link\x18\a \x01(\tR\x04link\"\xd5\x01\n" +
 	"\rFetchResponse\x12\x16\n" +
 	"\x06cursor\x18\x01 \x01(\tR\x06cursor\x12\x14\n" +
 	"\x05reset\x18\x02 \x01(\bR\x05reset\x12\x12\n" +
 	"\x04more\x18\x03 \x01(\bR\x04more\x12-\n" +
 	"\achanges\x18\x04 \x03(\v2\x13.rollcall.v1.ChangeR\achanges\x12\x18\n" +
 	"\apartial\x18\x05 \x01(\bR\apartial\x12\x1a\n" +
-	"\brevision\x18\x06 \x01(\x04R\brevision\"7\n" +
+	"\brevision\x18\x06 \x01(\x04R\brevision\x12\x1d\n" +
+	"\n" +
+	"link_stale\x18\a \x01(\bR\tlinkStale\"7\n" +
 	"\fBatchRequest\x12'\n" +
 	"\x05calls\x18\x01 \x03(\v2\x11.rollcall.v1.CallR\x05calls\"r\n" +
 	"\x04Call\x12\x0e\n" +
@@ -2787,7 +2892,7 @@ const file_rollcall_v1_cluster_proto_rawDesc = "" +
 	"\x15REPLICA_STATUS_LEADER\x10\x01\x12\x1b\n" +
 	"\x17REPLICA_STATUS_FOLLOWER\x10\x02\x12\x1b\n" +
 	"\x17REPLICA_STATUS_OBSERVER\x10\x03\x12\x1e\n" +
-	"\x1aREPLICA_STATUS_CATCHING_UP\x10\x04*\xbc\x01\n" +
+	"\x1aREPLICA_STATUS_CATCHING_UP\x10\x04*\xd3\x01\n" +
 	"\n" +
 	"ChangeKind\x12\x1b\n" +
 	"\x17CHANGE_KIND_UNSPECIFIED\x10\x00\x12\x17\n" +
@@ -2796,7 +2901,9 @@ const file_rollcall_v1_cluster_proto_rawDesc = "" +
 	"\x11CHANGE_KIND_ROLES\x10\x03\x12\x1a\n" +
 	"\x16CHANGE_KIND_HEARTBEATS\x10\x04\x12\x16\n" +
 	"\x12CHANGE_KIND_EVENTS\x10\x05\x12\x16\n" +
-	"\x12CHANGE_KIND_TOKENS\x10\x062\xee\b\n" +
+	"\x12CHANGE_KIND_TOKENS\x10\x06\x12\x15\n" +
+	"\x11CHANGE_KIND_LINKS\x10\a2\x98\n" +
+	"\n" +
 	"\aCluster\x12J\n" +
 	"\tGetLeader\x12\x1d.rollcall.v1.GetLeaderRequest\x1a\x1e.rollcall.v1.GetLeaderResponse\x12Y\n" +
 	"\x0eDescribeQuorum\x12\".rollcall.v1.DescribeQuorumRequest\x1a#.rollcall.v1.DescribeQuorumResponse\x12J\n" +
@@ -2811,7 +2918,9 @@ const file_rollcall_v1_cluster_proto_rawDesc = "" +
 	"\tListRoles\x12\x1d.rollcall.v1.ListRolesRequest\x1a\x1e.rollcall.v1.ListRolesResponse\x129\n" +
 	"\aGetRole\x12\x1b.rollcall.v1.GetRoleRequest\x1a\x11.rollcall.v1.Role\x12M\n" +
 	"\n" +
-	"CheckToken\x12\x1e.rollcall.v1.CheckTokenRequest\x1a\x1f.rollcall.v1.CheckTokenResponse\x12@\n" +
+	"CheckToken\x12\x1e.rollcall.v1.CheckTokenRequest\x1a\x1f.rollcall.v1.CheckTokenResponse\x12J\n" +
+	"\tListLinks\x12\x1d.rollcall.v1.ListLinksRequest\x1a\x1e.rollcall.v1.ListLinksResponse\x12\\\n" +
+	"\x0fTranslateCursor\x12#.rollcall.v1.TranslateCursorRequest\x1a$.rollcall.v1.TranslateCursorResponse\x12@\n" +
 	"\x05Fetch\x12\x19.rollcall.v1.FetchRequest\x1a\x1a.rollcall.v1.FetchResponse0\x01\x12<\n" +
 	"\x04Poll\x12\x18.rollcall.v1.PollRequest\x1a\x1a.rollcall.v1.FetchResponse\x12B\n" +
 	"\x05Batch\x12\x19.rollcall.v1.BatchRequest\x1a\x1a.rollcall.v1.BatchResponse(\x010\x01B@Z>github.com/rollcall/rollcall/proto/rollcall/v1;rollcallv1b\x06proto3"
@@ -2831,52 +2940,56 @@ func file_rollcall_v1_cluster_proto_rawDescGZIP() []byte {
 var file_rollcall_v1_cluster_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
 var file_rollcall_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 37)
 var file_rollcall_v1_cluster_proto_goTypes = []any{
-	(ReplicaStatus)(0),             // 0: rollcall.v1.ReplicaStatus
-	(ChangeKind)(0),                // 1: rollcall.v1.ChangeKind
-	(*GetLeaderRequest)(nil),       // 2: rollcall.v1.GetLeaderRequest
-	(*GetLeaderResponse)(nil),      // 3: rollcall.v1.GetLeaderResponse
-	(*Node)(nil),                   // 4: rollcall.v1.Node
-	(*DescribeQuorumRequest)(nil),  // 5: rollcall.v1.DescribeQuorumRequest
-	(*DescribeQuorumResponse)(nil), // 6: rollcall.v1.DescribeQuorumResponse
-	(*Replica)(nil),                // 7: rollcall.v1.Replica
-	(*GetStatusRequest)(nil),       // 8: rollcall.v1.GetStatusRequest
-	(*GetStatusResponse)(nil),      // 9: rollcall.v1.GetStatusResponse
-	(*GetRevisionRequest)(nil),     // 10: rollcall.v1.GetRevisionRequest
-	(*GetRevisionResponse)(nil),    // 11: rollcall.v1.GetRevisionResponse
-	(*MemberCounts)(nil),           // 12: rollcall.v1.MemberCounts
-	(*ListMembersRequest)(nil),     // 13: rollcall.v1.ListMembersRequest
-	(*ListMembersResponse)(nil),    // 14: rollcall.v1.ListMembersResponse
-	(*GetMemberRequest)(nil),       // 15: rollcall.v1.GetMemberRequest
-	(*ListEndpointsRequest)(nil),   // 16: rollcall.v1.ListEndpointsRequest
-	(*ListEndpointsResponse)(nil),  // 17: rollcall.v1.ListEndpointsResponse
-	(*Endpoint)(nil),               // 18: rollcall.v1.Endpoint
-	(*ListEventsRequest)(nil),      // 19: rollcall.v1.ListEventsRequest
-	(*ListEventsResponse)(nil),     // 20: rollcall.v1.ListEventsResponse
-	(*ListItemsRequest)(nil),       // 21: rollcall.v1.ListItemsRequest
-	(*ListItemsResponse)(nil),      // 22: rollcall.v1.ListItemsResponse
-	(*ListRolesRequest)(nil),       // 23: rollcall.v1.ListRolesRequest
-	(*ListRolesResponse)(nil),      // 24: rollcall.v1.ListRolesResponse
-	(*GetRoleRequest)(nil),         // 25: rollcall.v1.GetRoleRequest
-	(*CheckTokenRequest)(nil),      // 26: rollcall.v1.CheckTokenRequest
-	(*CheckTokenResponse)(nil),     // 27: rollcall.v1.CheckTokenResponse
-	(*Filter)(nil),                 // 28: rollcall.v1.Filter
-	(*FetchRequest)(nil),           // 29: rollcall.v1.FetchRequest
-	(*PollRequest)(nil),            // 30: rollcall.v1.PollRequest
-	(*FetchResponse)(nil),          // 31: rollcall.v1.FetchResponse
-	(*BatchRequest)(nil),           // 32: rollcall.v1.BatchRequest
-	(*Call)(nil),                   // 33: rollcall.v1.Call
-	(*BatchResponse)(nil),          // 34: rollcall.v1.BatchResponse
-	(*Reply)(nil),                  // 35: rollcall.v1.Reply
-	(*LeaderHint)(nil),             // 36: rollcall.v1.LeaderHint
-	nil,                            // 37: rollcall.v1.GetStatusResponse.GroupsEntry
-	nil,                            // 38: rollcall.v1.Endpoint.LabelsEntry
-	(*durationpb.Duration)(nil),    // 39: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),  // 40: google.protobuf.Timestamp
-	(*Member)(nil),                 // 41: rollcall.v1.Member
-	(*Event)(nil),                  // 42: rollcall.v1.Event
-	(*Item)(nil),                   // 43: rollcall.v1.Item
-	(*Role)(nil),                   // 44: rollcall.v1.Role
-	(*Change)(nil),                 // 45: rollcall.v1.Change
+	(ReplicaStatus)(0),              // 0: rollcall.v1.ReplicaStatus
+	(ChangeKind)(0),                 // 1: rollcall.v1.ChangeKind
+	(*GetLeaderRequest)(nil),        // 2: rollcall.v1.GetLeaderRequest
+	(*GetLeaderResponse)(nil),       // 3: rollcall.v1.GetLeaderResponse
+	(*Node)(nil),                    // 4: rollcall.v1.Node
+	(*DescribeQuorumRequest)(nil),   // 5: rollcall.v1.DescribeQuorumRequest
+	(*DescribeQuorumResponse)(nil),  // 6: rollcall.v1.DescribeQuorumResponse
+	(*Replica)(nil),                 // 7: rollcall.v1.Replica
+	(*GetStatusRequest)(nil),        // 8: rollcall.v1.GetStatusRequest
+	(*GetStatusResponse)(nil),       // 9: rollcall.v1.GetStatusResponse
+	(*GetRevisionRequest)(nil),      // 10: rollcall.v1.GetRevisionRequest
+	(*GetRevisionResponse)(nil),     // 11: rollcall.v1.GetRevisionResponse
+	(*MemberCounts)(nil),            // 12: rollcall.v1.MemberCounts
+	(*ListMembersRequest)(nil),      // 13: rollcall.v1.ListMembersRequest
+	(*ListMembersResponse)(nil),     // 14: rollcall.v1.ListMembersResponse
+	(*GetMemberRequest)(nil),        // 15: rollcall.v1.GetMemberRequest
+	(*ListEndpointsRequest)(nil),    // 16: rollcall.v1.ListEndpointsRequest
+	(*ListEndpointsResponse)(nil),   // 17: rollcall.v1.ListEndpointsResponse
+	(*Endpoint)(nil),                // 18: rollcall.v1.Endpoint
+	(*ListEventsRequest)(nil),       // 19: rollcall.v1.ListEventsRequest
+	(*ListEventsResponse)(nil),      // 20: rollcall.v1.ListEventsResponse
+	(*ListItemsRequest)(nil),        // 21: rollcall.v1.ListItemsRequest
+	(*ListItemsResponse)(nil),       // 22: rollcall.v1.ListItemsResponse
+	(*ListRolesRequest)(nil),        // 23: rollcall.v1.ListRolesRequest
+	(*ListRolesResponse)(nil),       // 24: rollcall.v1.ListRolesResponse
+	(*GetRoleRequest)(nil),          // 25: rollcall.v1.GetRoleRequest
+	(*CheckTokenRequest)(nil),       // 26: rollcall.v1.CheckTokenRequest
+	(*CheckTokenResponse)(nil),      // 27: rollcall.v1.CheckTokenResponse
+	(*Filter)(nil),                  // 28: rollcall.v1.Filter
+	(*FetchRequest)(nil),            // 29: rollcall.v1.FetchRequest
+	(*PollRequest)(nil),             // 30: rollcall.v1.PollRequest
+	(*FetchResponse)(nil),           // 31: rollcall.v1.FetchResponse
+	(*BatchRequest)(nil),            // 32: rollcall.v1.BatchRequest
+	(*Call)(nil),                    // 33: rollcall.v1.Call
+	(*BatchResponse)(nil),           // 34: rollcall.v1.BatchResponse
+	(*Reply)(nil),                   // 35: rollcall.v1.Reply
+	(*LeaderHint)(nil),              // 36: rollcall.v1.LeaderHint
+	nil,                             // 37: rollcall.v1.GetStatusResponse.GroupsEntry
+	nil,                             // 38: rollcall.v1.Endpoint.LabelsEntry
+	(*durationpb.Duration)(nil),     // 39: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),   // 40: google.protobuf.Timestamp
+	(*Member)(nil),                  // 41: rollcall.v1.Member
+	(*Event)(nil),                   // 42: rollcall.v1.Event
+	(*Item)(nil),                    // 43: rollcall.v1.Item
+	(*Role)(nil),                    // 44: rollcall.v1.Role
+	(*Change)(nil),                  // 45: rollcall.v1.Change
+	(*ListLinksRequest)(nil),        // 46: rollcall.v1.ListLinksRequest
+	(*TranslateCursorRequest)(nil),  // 47: rollcall.v1.TranslateCursorRequest
+	(*ListLinksResponse)(nil),       // 48: rollcall.v1.ListLinksResponse
+	(*TranslateCursorResponse)(nil), // 49: rollcall.v1.TranslateCursorResponse
 }
 var file_rollcall_v1_cluster_proto_depIdxs = []int32{
 	39, // 0: rollcall.v1.GetLeaderRequest.wait:type_name -> google.protobuf.Duration
@@ -2922,26 +3035,30 @@ var file_rollcall_v1_cluster_proto_depIdxs = []int32{
 	23, // 40: rollcall.v1.Cluster.ListRoles:input_type -> rollcall.v1.ListRolesRequest
 	25, // 41: rollcall.v1.Cluster.GetRole:input_type -> rollcall.v1.GetRoleRequest
 	26, // 42: rollcall.v1.Cluster.CheckToken:input_type -> rollcall.v1.CheckTokenRequest
-	29, // 43: rollcall.v1.Cluster.Fetch:input_type -> rollcall.v1.FetchRequest
-	30, // 44: rollcall.v1.Cluster.Poll:input_type -> rollcall.v1.PollRequest
-	32, // 45: rollcall.v1.Cluster.Batch:input_type -> rollcall.v1.BatchRequest
-	3,  // 46: rollcall.v1.Cluster.GetLeader:output_type -> rollcall.v1.GetLeaderResponse
-	6,  // 47: rollcall.v1.Cluster.DescribeQuorum:output_type -> rollcall.v1.DescribeQuorumResponse
-	9,  // 48: rollcall.v1.Cluster.GetStatus:output_type -> rollcall.v1.GetStatusResponse
-	11, // 49: rollcall.v1.Cluster.GetRevision:output_type -> rollcall.v1.GetRevisionResponse
-	14, // 50: rollcall.v1.Cluster.ListMembers:output_type -> rollcall.v1.ListMembersResponse
-	41, // 51: rollcall.v1.Cluster.GetMember:output_type -> rollcall.v1.Member
-	17, // 52: rollcall.v1.Cluster.ListEndpoints:output_type -> rollcall.v1.ListEndpointsResponse
-	20, // 53: rollcall.v1.Cluster.ListEvents:output_type -> rollcall.v1.ListEventsResponse
-	22, // 54: rollcall.v1.Cluster.ListItems:output_type -> rollcall.v1.ListItemsResponse
-	24, // 55: rollcall.v1.Cluster.ListRoles:output_type -> rollcall.v1.ListRolesResponse
-	44, // 56: rollcall.v1.Cluster.GetRole:output_type -> rollcall.v1.Role
-	27, // 57: rollcall.v1.Cluster.CheckToken:output_type -> rollcall.v1.CheckTokenResponse
-	31, // 58: rollcall.v1.Cluster.Fetch:output_type -> rollcall.v1.FetchResponse
-	31, // 59: rollcall.v1.Cluster.Poll:output_type -> rollcall.v1.FetchResponse
-	34, // 60: rollcall.v1.Cluster.Batch:output_type -> rollcall.v1.BatchResponse
-	46, // [46:61] is the sub-list for method output_type
-	31, // [31:46] is the sub-list for method input_type
+	46, // 43: rollcall.v1.Cluster.ListLinks:input_type -> rollcall.v1.ListLinksRequest
+	47, // 44: rollcall.v1.Cluster.TranslateCursor:input_type -> rollcall.v1.TranslateCursorRequest
+	29, // 45: rollcall.v1.Cluster.Fetch:input_type -> rollcall.v1.FetchRequest
+	30, // 46: rollcall.v1.Cluster.Poll:input_type -> rollcall.v1.PollRequest
+	32, // 47: rollcall.v1.Cluster.Batch:input_type -> rollcall.v1.BatchRequest
+	3,  // 48: rollcall.v1.Cluster.GetLeader:output_type -> rollcall.v1.GetLeaderResponse
+	6,  // 49: rollcall.v1.Cluster.DescribeQuorum:output_type -> rollcall.v1.DescribeQuorumResponse
+	9,  // 50: rollcall.v1.Cluster.GetStatus:output_type -> rollcall.v1.GetStatusResponse
+	11, // 51: rollcall.v1.Cluster.GetRevision:output_type -> rollcall.v1.GetRevisionResponse
+	14, // 52: rollcall.v1.Cluster.ListMembers:output_type -> rollcall.v1.ListMembersResponse
+	41, // 53: rollcall.v1.Cluster.GetMember:output_type -> rollcall.v1.Member
+	17, // 54: rollcall.v1.Cluster.ListEndpoints:output_type -> rollcall.v1.ListEndpointsResponse
+	20, // 55: rollcall.v1.Cluster.ListEvents:output_type -> rollcall.v1.ListEventsResponse
+	22, // 56: rollcall.v1.Cluster.ListItems:output_type -> rollcall.v1.ListItemsResponse
+	24, // 57: rollcall.v1.Cluster.ListRoles:output_type -> rollcall.v1.ListRolesResponse
+	44, // 58: rollcall.v1.Cluster.GetRole:output_type -> rollcall.v1.Role
+	27, // 59: rollcall.v1.Cluster.CheckToken:output_type -> rollcall.v1.CheckTokenResponse
+	48, // 60: rollcall.v1.Cluster.ListLinks:output_type -> rollcall.v1.ListLinksResponse
+	49, // 61: rollcall.v1.Cluster.TranslateCursor:output_type -> rollcall.v1.TranslateCursorResponse
+	31, // 62: rollcall.v1.Cluster.Fetch:output_type -> rollcall.v1.FetchResponse
+	31, // 63: rollcall.v1.Cluster.Poll:output_type -> rollcall.v1.FetchResponse
+	34, // 64: rollcall.v1.Cluster.Batch:output_type -> rollcall.v1.BatchResponse
+	48, // [48:65] is the sub-list for method output_type
+	31, // [31:48] is the sub-list for method input_type
 	31, // [31:31] is the sub-list for extension type_name
 	31, // [31:31] is the sub-list for extension extendee
 	0,  // [0:31] is the sub-list for field type_name
@@ -2952,6 +3069,7 @@ func file_rollcall_v1_cluster_proto_init() {
 	if File_rollcall_v1_cluster_proto != nil {
 		return
 	}
+	file_rollcall_v1_link_proto_init()
 	file_rollcall_v1_record_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -19,21 +19,23 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	Cluster_GetLeader_FullMethodName      = "/rollcall.v1.Cluster/GetLeader"
-	Cluster_DescribeQuorum_FullMethodName = "/rollcall.v1.Cluster/DescribeQuorum"
-	Cluster_GetStatus_FullMethodName      = "/rollcall.v1.Cluster/GetStatus"
-	Cluster_GetRevision_FullMethodName    = "/rollcall.v1.Cluster/GetRevision"
-	Cluster_ListMembers_FullMethodName    = "/rollcall.v1.Cluster/ListMembers"
-	Cluster_GetMember_FullMethodName      = "/rollcall.v1.Cluster/GetMember"
-	Cluster_ListEndpoints_FullMethodName  = "/rollcall.v1.Cluster/ListEndpoints"
-	Cluster_ListEvents_FullMethodName     = "/rollcall.v1.Cluster/ListEvents"
-	Cluster_ListItems_FullMethodName      = "/rollcall.v1.Cluster/ListItems"
-	Cluster_ListRoles_FullMethodName      = "/rollcall.v1.Cluster/ListRoles"
-	Cluster_GetRole_FullMethodName        = "/rollcall.v1.Cluster/GetRole"
-	Cluster_CheckToken_FullMethodName     = "/rollcall.v1.Cluster/CheckToken"
-	Cluster_Fetch_FullMethodName          = "/rollcall.v1.Cluster/Fetch"
-	Cluster_Poll_FullMethodName           = "/rollcall.v1.Cluster/Poll"
-	Cluster_Batch_FullMethodName          = "/rollcall.v1.Cluster/Batch"
+	Cluster_GetLeader_FullMethodName       = "/rollcall.v1.Cluster/GetLeader"
+	Cluster_DescribeQuorum_FullMethodName  = "/rollcall.v1.Cluster/DescribeQuorum"
+	Cluster_GetStatus_FullMethodName       = "/rollcall.v1.Cluster/GetStatus"
+	Cluster_GetRevision_FullMethodName     = "/rollcall.v1.Cluster/GetRevision"
+	Cluster_ListMembers_FullMethodName     = "/rollcall.v1.Cluster/ListMembers"
+	Cluster_GetMember_FullMethodName       = "/rollcall.v1.Cluster/GetMember"
+	Cluster_ListEndpoints_FullMethodName   = "/rollcall.v1.Cluster/ListEndpoints"
+	Cluster_ListEvents_FullMethodName      = "/rollcall.v1.Cluster/ListEvents"
+	Cluster_ListItems_FullMethodName       = "/rollcall.v1.Cluster/ListItems"
+	Cluster_ListRoles_FullMethodName       = "/rollcall.v1.Cluster/ListRoles"
+	Cluster_GetRole_FullMethodName         = "/rollcall.v1.Cluster/GetRole"
+	Cluster_CheckToken_FullMethodName      = "/rollcall.v1.Cluster/CheckToken"
+	Cluster_ListLinks_FullMethodName       = "/rollcall.v1.Cluster/ListLinks"
+	Cluster_TranslateCursor_FullMethodName = "/rollcall.v1.Cluster/TranslateCursor"
+	Cluster_Fetch_FullMethodName           = "/rollcall.v1.Cluster/Fetch"
+	Cluster_Poll_FullMethodName            = "/rollcall.v1.Cluster/Poll"
+	Cluster_Batch_FullMethodName           = "/rollcall.v1.Cluster/Batch"
 )
 
 // ClusterClient is the client API for Cluster service.
@@ -59,6 +61,9 @@ type ClusterClient interface {
 	GetRole(ctx context.Context, in *GetRoleRequest, opts ...grpc.CallOption) (*Role, error)
 	// Tells a resource whether a fencing token is still the role's current one.
 	CheckToken(ctx context.Context, in *CheckTokenRequest, opts ...grpc.CallOption) (*CheckTokenResponse, error)
+	ListLinks(ctx context.Context, in *ListLinksRequest, opts ...grpc.CallOption) (*ListLinksResponse, error)
+	// Turns a cursor of a link's upstream into one of its mirror.
+	TranslateCursor(ctx context.Context, in *TranslateCursorRequest, opts ...grpc.CallOption) (*TranslateCursorResponse, error)
 	// Streams the feed from a cursor: pages of changes, and a bookmark twice a second when idle.
 	Fetch(ctx context.Context, in *FetchRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[FetchResponse], error)
 	// Returns the next page of the feed, waiting for it if need be.
@@ -195,6 +200,26 @@ func (c *clusterClient) CheckToken(ctx context.Context, in *CheckTokenRequest, o
 	return out, nil
 }
 
+func (c *clusterClient) ListLinks(ctx context.Context, in *ListLinksRequest, opts ...grpc.CallOption) (*ListLinksResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListLinksResponse)
+	err := c.cc.Invoke(ctx, Cluster_ListLinks_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *clusterClient) TranslateCursor(ctx context.Context, in *TranslateCursorRequest, opts ...grpc.CallOption) (*TranslateCursorResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(TranslateCursorResponse)
+	err := c.cc.Invoke(ctx, Cluster_TranslateCursor_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *clusterClient) Fetch(ctx context.Context, in *FetchRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[FetchResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	stream, err := c.cc.NewStream(ctx, &Cluster_ServiceDesc.Streams[0], Cluster_Fetch_FullMethodName, cOpts...)
@@ -260,6 +285,9 @@ type ClusterServer interface {
 	GetRole(context.Context, *GetRoleRequest) (*Role, error)
 	// Tells a resource whether a fencing token is still the role's current one.
 	CheckToken(context.Context, *CheckTokenRequest) (*CheckTokenResponse, error)
+	ListLinks(context.Context, *ListLinksRequest) (*ListLinksResponse, error)
+	// Turns a cursor of a link's upstream into one of its mirror.
+	TranslateCursor(context.Context, *TranslateCursorRequest) (*TranslateCursorResponse, error)
 	// Streams the feed from a cursor: pages of changes, and a bookmark twice a second when idle.
 	Fetch(*FetchRequest, grpc.ServerStreamingServer[FetchResponse]) error
 	// Returns the next page of the feed, waiting for it if need be.
@@ -311,6 +339,12 @@ func (UnimplementedClusterServer) GetRole(context.Context, *GetRoleRequest) (*Ro
 }
 func (UnimplementedClusterServer) CheckToken(context.Context, *CheckTokenRequest) (*CheckTokenResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method CheckToken not implemented")
+}
+func (UnimplementedClusterServer) ListLinks(context.Context, *ListLinksRequest) (*ListLinksResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListLinks not implemented")
+}
+func (UnimplementedClusterServer) TranslateCursor(context.Context, *TranslateCursorRequest) (*TranslateCursorResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method TranslateCursor not implemented")
 }
 func (UnimplementedClusterServer) Fetch(*FetchRequest, grpc.ServerStreamingServer[FetchResponse]) error {
 	return status.Error(codes.Unimplemented, "method Fetch not implemented")
@@ -558,6 +592,42 @@ func _Cluster_CheckToken_Handler(srv interface{}, ctx context.Context, dec func(
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Cluster_ListLinks_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListLinksRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ClusterServer).ListLinks(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Cluster_ListLinks_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ClusterServer).ListLinks(ctx, req.(*ListLinksRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Cluster_TranslateCursor_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(TranslateCursorRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ClusterServer).TranslateCursor(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Cluster_TranslateCursor_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ClusterServer).TranslateCursor(ctx, req.(*TranslateCursorRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Cluster_Fetch_Handler(srv interface{}, stream grpc.ServerStream) error {
 	m := new(FetchRequest)
 	if err := stream.RecvMsg(m); err != nil {
@@ -648,6 +718,14 @@ var Cluster_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "CheckToken",
 			Handler:    _Cluster_CheckToken_Handler,
+		},
+		{
+			MethodName: "ListLinks",
+			Handler:    _Cluster_ListLinks_Handler,
+		},
+		{
+			MethodName: "TranslateCursor",
+			Handler:    _Cluster_TranslateCursor_Handler,
 		},
 		{
 			MethodName: "Poll",

@@ -28,6 +28,10 @@ http:
       get: /v1/roles/{name}
     - selector: rollcall.v1.Cluster.CheckToken
       get: /v1/roles/{role}/check-token
+    - selector: rollcall.v1.Cluster.ListLinks
+      get: /v1/links
+    - selector: rollcall.v1.Cluster.TranslateCursor
+      get: /v1/links/{link}/translate
     - selector: rollcall.v1.Cluster.Poll
       get: /v1/changes
     - selector: rollcall.v1.Members.Register
@@ -74,6 +78,11 @@ http:
     - selector: rollcall.v1.Admin.TransferLeadership
       post: /v1/admin/transfer-leadership
       body: "*"
+    - selector: rollcall.v1.Admin.SetLink
+      post: /v1/admin/links/{name}
+      body: "*"
+    - selector: rollcall.v1.Admin.RemoveLink
+      delete: /v1/admin/links/{name}
     - selector: rollcall.v1.Admin.DrainMember
       post: /v1/admin/members/{id}/drain
       body: "*"

@@ -100,6 +100,7 @@ const (
 	EventKind_EVENT_KIND_LEADER      EventKind = 14
 	EventKind_EVENT_KIND_VOTERS      EventKind = 15
 	EventKind_EVENT_KIND_ADMIN       EventKind = 16
+	EventKind_EVENT_KIND_LINK        EventKind = 17
 )
 
 // Enum value maps for EventKind.
@@ -122,6 +123,7 @@ var (
 		14: "EVENT_KIND_LEADER",
 		15: "EVENT_KIND_VOTERS",
 		16: "EVENT_KIND_ADMIN",
+		17: "EVENT_KIND_LINK",
 	}
 	EventKind_value = map[string]int32{
 		"EVENT_KIND_UNSPECIFIED": 0,
@@ -141,6 +143,7 @@ var (
 		"EVENT_KIND_LEADER":      14,
 		"EVENT_KIND_VOTERS":      15,
 		"EVENT_KIND_ADMIN":       16,
+		"EVENT_KIND_LINK":        17,
 	}
 )
 
@@ -169,6 +172,60 @@ func (x EventKind) Number() protoreflect.EnumNumber {
 // Deprecated: Use EventKind.Descriptor instead.
 func (EventKind) EnumDescriptor() ([]byte, []int) {
 	return file_rollcall_v1_record_proto_rawDescGZIP(), []int{1}
+}
+
+// A stage is a mirror in the making, which no reader sees.
+type Staging int32
+
+const (
+	Staging_STAGING_UNSPECIFIED Staging = 0
+	Staging_STAGING_BEGIN_EMPTY Staging = 1
+	// The stage begins as a copy of the mirror.
+	Staging_STAGING_BEGIN_COPY Staging = 2
+	Staging_STAGING_DROP       Staging = 3
+)
+
+// Enum value maps for Staging.
+var (
+	Staging_name = map[int32]string{
+		0: "STAGING_UNSPECIFIED",
+		1: "STAGING_BEGIN_EMPTY",
+		2: "STAGING_BEGIN_COPY",
+		3: "STAGING_DROP",
+	}
+	Staging_value = map[string]int32{
+		"STAGING_UNSPECIFIED": 0,
+		"STAGING_BEGIN_EMPTY": 1,
+		"STAGING_BEGIN_COPY":  2,
+		"STAGING_DROP":        3,
+	}
+)
+
+func (x Staging) Enum() *Staging {
+	p := new(Staging)
+	*p = x
+	return p
+}
+
+func (x Staging) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Staging) Descriptor() protoreflect.EnumDescriptor {
+	return file_rollcall_v1_record_proto_enumTypes[2].Descriptor()
+}
+
+func (Staging) Type() protoreflect.EnumType {
+	return &file_rollcall_v1_record_proto_enumTypes[2]
+}
+
+func (x Staging) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Staging.Descriptor instead.
+func (Staging) EnumDescriptor() ([]byte, []int) {
+	return file_rollcall_v1_record_proto_rawDescGZIP(), []int{2}
 }
 
 // A member is one process of the user's system.
@@ -910,6 +967,10 @@ type Change struct {
 	// Only between nodes: the names of revoked access tokens, and new ones.
 	RevokedTokens []string       `protobuf:"bytes,20,rep,name=revoked_tokens,json=revokedTokens,proto3" json:"revoked_tokens,omitempty"`
 	Tokens        []*AccessToken `protobuf:"bytes,21,rep,name=tokens,proto3" json:"tokens,omitempty"`
+	// In a mirror, the revision that the change has in the upstream.
+	UpstreamRevision uint64 `protobuf:"varint,12,opt,name=upstream_revision,json=upstreamRevision,proto3" json:"upstream_revision,omitempty"`
+	// Only between nodes.
+	Link          *LinkChange `protobuf:"bytes,13,opt,name=link,proto3" json:"link,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1035,6 +1096,20 @@ func (x *Change) GetTokens() []*AccessToken {
 	return nil
 }
 
+func (x *Change) GetUpstreamRevision() uint64 {
+	if x != nil {
+		return x.UpstreamRevision
+	}
+	return 0
+}
+
+func (x *Change) GetLink() *LinkChange {
+	if x != nil {
+		return x.Link
+	}
+	return nil
+}
+
 // An access token, without its secret.
 type AccessToken struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1139,6 +1214,165 @@ func (x *AccessToken) GetHash() []byte {
 	return nil
 }
 
+// A link change alters one link. Its parts apply in the order of their fields.
+type LinkChange struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Name    string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Removed bool                   `protobuf:"varint,2,opt,name=removed,proto3" json:"removed,omitempty"`
+	// The whole record, if it is new or altered. With no loaded_revision, the mirror is dropped.
+	Link    *Link   `protobuf:"bytes,3,opt,name=link,proto3" json:"link,omitempty"`
+	Staging Staging `protobuf:"varint,4,opt,name=staging,proto3,enum=rollcall.v1.Staging" json:"staging,omitempty"`
+	// Applies to the stage if there is one, and otherwise to the mirror.
+	Change *Change `protobuf:"bytes,5,opt,name=change,proto3" json:"change,omitempty"`
+	// The stage replaces the mirror.
+	Complete bool `protobuf:"varint,6,opt,name=complete,proto3" json:"complete,omitempty"`
+	// Set if it has moved.
+	Progress      *LinkProgress `protobuf:"bytes,7,opt,name=progress,proto3" json:"progress,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LinkChange) Reset() {
+	*x = LinkChange{}
+	mi := &file_rollcall_v1_record_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LinkChange) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LinkChange) ProtoMessage() {}
+
+func (x *LinkChange) ProtoReflect() protoreflect.Message {
+	mi := &file_rollcall_v1_record_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LinkChange.ProtoReflect.Descriptor instead.
+func (*LinkChange) Descriptor() ([]byte, []int) {
+	return file_rollcall_v1_record_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *LinkChange) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *LinkChange) GetRemoved() bool {
+	if x != nil {
+		return x.Removed
+	}
+	return false
+}
+
+func (x *LinkChange) GetLink() *Link {
+	if x != nil {
+		return x.Link
+	}
+	return nil
+}
+
+func (x *LinkChange) GetStaging() Staging {
+	if x != nil {
+		return x.Staging
+	}
+	return Staging_STAGING_UNSPECIFIED
+}
+
+func (x *LinkChange) GetChange() *Change {
+	if x != nil {
+		return x.Change
+	}
+	return nil
+}
+
+func (x *LinkChange) GetComplete() bool {
+	if x != nil {
+		return x.Complete
+	}
+	return false
+}
+
+func (x *LinkChange) GetProgress() *LinkProgress {
+	if x != nil {
+		return x.Progress
+	}
+	return nil
+}
+
+type LinkProgress struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The upstream's cursor that the mirror stands at; empty when the link starts over.
+	Cursor           string `protobuf:"bytes,1,opt,name=cursor,proto3" json:"cursor,omitempty"`
+	UpstreamRevision uint64 `protobuf:"varint,2,opt,name=upstream_revision,json=upstreamRevision,proto3" json:"upstream_revision,omitempty"`
+	// How many batches the stage holds.
+	StagedBatches uint32 `protobuf:"varint,3,opt,name=staged_batches,json=stagedBatches,proto3" json:"staged_batches,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LinkProgress) Reset() {
+	*x = LinkProgress{}
+	mi := &file_rollcall_v1_record_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LinkProgress) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LinkProgress) ProtoMessage() {}
+
+func (x *LinkProgress) ProtoReflect() protoreflect.Message {
+	mi := &file_rollcall_v1_record_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LinkProgress.ProtoReflect.Descriptor instead.
+func (*LinkProgress) Descriptor() ([]byte, []int) {
+	return file_rollcall_v1_record_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *LinkProgress) GetCursor() string {
+	if x != nil {
+		return x.Cursor
+	}
+	return ""
+}
+
+func (x *LinkProgress) GetUpstreamRevision() uint64 {
+	if x != nil {
+		return x.UpstreamRevision
+	}
+	return 0
+}
+
+func (x *LinkProgress) GetStagedBatches() uint32 {
+	if x != nil {
+		return x.StagedBatches
+	}
+	return 0
+}
+
 type RemovedMember struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -1149,7 +1383,7 @@ type RemovedMember struct {
 
 func (x *RemovedMember) Reset() {
 	*x = RemovedMember{}
-	mi := &file_rollcall_v1_record_proto_msgTypes[9]
+	mi := &file_rollcall_v1_record_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1161,7 +1395,7 @@ func (x *RemovedMember) String() string {
 func (*RemovedMember) ProtoMessage() {}
 
 func (x *RemovedMember) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_v1_record_proto_msgTypes[9]
+	mi := &file_rollcall_v1_record_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1174,7 +1408,7 @@ func (x *RemovedMember) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemovedMember.ProtoReflect.Descriptor instead.
 func (*RemovedMember) Descriptor() ([]byte, []int) {
-	return file_rollcall_v1_record_proto_rawDescGZIP(), []int{9}
+	return file_rollcall_v1_record_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *RemovedMember) GetId() string {
@@ -1201,7 +1435,7 @@ type Withdrawal struct {
 
 func (x *Withdrawal) Reset() {
 	*x = Withdrawal{}
-	mi := &file_rollcall_v1_record_proto_msgTypes[10]
+	mi := &file_rollcall_v1_record_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1213,7 +1447,7 @@ func (x *Withdrawal) String() string {
 func (*Withdrawal) ProtoMessage() {}
 
 func (x *Withdrawal) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_v1_record_proto_msgTypes[10]
+	mi := &file_rollcall_v1_record_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1226,7 +1460,7 @@ func (x *Withdrawal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Withdrawal.ProtoReflect.Descriptor instead.
 func (*Withdrawal) Descriptor() ([]byte, []int) {
-	return file_rollcall_v1_record_proto_rawDescGZIP(), []int{10}
+	return file_rollcall_v1_record_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Withdrawal) GetRole() string {
@@ -1259,7 +1493,7 @@ type ItemChange struct {
 
 func (x *ItemChange) Reset() {
 	*x = ItemChange{}
-	mi := &file_rollcall_v1_record_proto_msgTypes[11]
+	mi := &file_rollcall_v1_record_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1271,7 +1505,7 @@ func (x *ItemChange) String() string {
 func (*ItemChange) ProtoMessage() {}
 
 func (x *ItemChange) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_v1_record_proto_msgTypes[11]
+	mi := &file_rollcall_v1_record_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1284,7 +1518,7 @@ func (x *ItemChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ItemChange.ProtoReflect.Descriptor instead.
 func (*ItemChange) Descriptor() ([]byte, []int) {
-	return file_rollcall_v1_record_proto_rawDescGZIP(), []int{11}
+	return file_rollcall_v1_record_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ItemChange) GetMemberId() string {
@@ -1335,7 +1569,7 @@ type HeartbeatDigest struct {
 
 func (x *HeartbeatDigest) Reset() {
 	*x = HeartbeatDigest{}
-	mi := &file_rollcall_v1_record_proto_msgTypes[12]
+	mi := &file_rollcall_v1_record_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1347,7 +1581,7 @@ func (x *HeartbeatDigest) String() string {
 func (*HeartbeatDigest) ProtoMessage() {}
 
 func (x *HeartbeatDigest) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_v1_record_proto_msgTypes[12]
+	mi := &file_rollcall_v1_record_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1360,7 +1594,7 @@ func (x *HeartbeatDigest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HeartbeatDigest.ProtoReflect.Descriptor instead.
 func (*HeartbeatDigest) Descriptor() ([]byte, []int) {
-	return file_rollcall_v1_record_proto_rawDescGZIP(), []int{12}
+	return file_rollcall_v1_record_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *HeartbeatDigest) GetTime() *timestamppb.Timestamp {
@@ -1397,7 +1631,7 @@ type Heard struct {
 
 func (x *Heard) Reset() {
 	*x = Heard{}
-	mi := &file_rollcall_v1_record_proto_msgTypes[13]
+	mi := &file_rollcall_v1_record_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1409,7 +1643,7 @@ func (x *Heard) String() string {
 func (*Heard) ProtoMessage() {}
 
 func (x *Heard) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_v1_record_proto_msgTypes[13]
+	mi := &file_rollcall_v1_record_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1422,7 +1656,7 @@ func (x *Heard) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Heard.ProtoReflect.Descriptor instead.
 func (*Heard) Descriptor() ([]byte, []int) {
-	return file_rollcall_v1_record_proto_rawDescGZIP(), []int{13}
+	return file_rollcall_v1_record_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Heard) GetMemberId() string {
@@ -1464,7 +1698,7 @@ var File_rollcall_v1_record_proto protoreflect.FileDescriptor
 
 const file_rollcall_v1_record_proto_rawDesc = "" +
 	"\n" +
-	"\x18rollcall/v1/record.proto\x12\vrollcall.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x92\a\n" +
+	"\x18rollcall/v1/record.proto\x12\vrollcall.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16rollcall/v1/link.proto\"\x92\a\n" +
 	"\x06Member\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x14\n" +
@@ -1539,7 +1773,7 @@ const file_rollcall_v1_record_proto_rawDesc = "" +
 	"\x04role\x18\x05 \x01(\tR\x04role\x12\x16\n" +
 	"\x06reason\x18\x06 \x01(\tR\x06reason\x12\x14\n" +
 	"\x05actor\x18\a \x01(\tR\x05actor\x12\x14\n" +
-	"\x05group\x18\b \x01(\tR\x05group\"\xf7\x04\n" +
+	"\x05group\x18\b \x01(\tR\x05group\"\xd1\x05\n" +
 	"\x06Change\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x04R\brevision\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12C\n" +
@@ -1556,7 +1790,9 @@ const file_rollcall_v1_record_proto_rawDesc = "" +
 	" \x03(\v2\x12.rollcall.v1.EventR\x06events\x129\n" +
 	"\vwithdrawals\x18\v \x03(\v2\x17.rollcall.v1.WithdrawalR\vwithdrawals\x12%\n" +
 	"\x0erevoked_tokens\x18\x14 \x03(\tR\rrevokedTokens\x120\n" +
-	"\x06tokens\x18\x15 \x03(\v2\x18.rollcall.v1.AccessTokenR\x06tokens\"\x80\x02\n" +
+	"\x06tokens\x18\x15 \x03(\v2\x18.rollcall.v1.AccessTokenR\x06tokens\x12+\n" +
+	"\x11upstream_revision\x18\f \x01(\x04R\x10upstreamRevision\x12+\n" +
+	"\x04link\x18\r \x01(\v2\x17.rollcall.v1.LinkChangeR\x04link\"\x80\x02\n" +
 	"\vAccessToken\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06access\x18\x02 \x01(\tR\x06access\x12\x16\n" +
@@ -1567,7 +1803,20 @@ const file_rollcall_v1_record_proto_rawDesc = "" +
 	"\acreated\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\acreated\x12\x1d\n" +
 	"\n" +
 	"created_by\x18\a \x01(\tR\tcreatedBy\x12\x12\n" +
-	"\x04hash\x18\b \x01(\fR\x04hash\"5\n" +
+	"\x04hash\x18\b \x01(\fR\x04hash\"\x91\x02\n" +
+	"\n" +
+	"LinkChange\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
+	"\aremoved\x18\x02 \x01(\bR\aremoved\x12%\n" +
+	"\x04link\x18\x03 \x01(\v2\x11.rollcall.v1.LinkR\x04link\x12.\n" +
+	"\astaging\x18\x04 \x01(\x0e2\x14.rollcall.v1.StagingR\astaging\x12+\n" +
+	"\x06change\x18\x05 \x01(\v2\x13.rollcall.v1.ChangeR\x06change\x12\x1a\n" +
+	"\bcomplete\x18\x06 \x01(\bR\bcomplete\x125\n" +
+	"\bprogress\x18\a \x01(\v2\x19.rollcall.v1.LinkProgressR\bprogress\"z\n" +
+	"\fLinkProgress\x12\x16\n" +
+	"\x06cursor\x18\x01 \x01(\tR\x06cursor\x12+\n" +
+	"\x11upstream_revision\x18\x02 \x01(\x04R\x10upstreamRevision\x12%\n" +
+	"\x0estaged_batches\x18\x03 \x01(\rR\rstagedBatches\"5\n" +
 	"\rRemovedMember\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\"=\n" +
@@ -1601,7 +1850,7 @@ const file_rollcall_v1_record_proto_rawDesc = "" +
 	"\x12MEMBER_STATE_ALIVE\x10\x01\x12\x18\n" +
 	"\x14MEMBER_STATE_SUSPECT\x10\x02\x12\x15\n" +
 	"\x11MEMBER_STATE_DEAD\x10\x03\x12\x15\n" +
-	"\x11MEMBER_STATE_LEFT\x10\x04*\xa0\x03\n" +
+	"\x11MEMBER_STATE_LEFT\x10\x04*\xb5\x03\n" +
 	"\tEventKind\x12\x1a\n" +
 	"\x16EVENT_KIND_UNSPECIFIED\x10\x00\x12\x19\n" +
 	"\x15EVENT_KIND_REGISTERED\x10\x01\x12\x16\n" +
@@ -1620,7 +1869,13 @@ const file_rollcall_v1_record_proto_rawDesc = "" +
 	"\x13EVENT_KIND_HANDOVER\x10\r\x12\x15\n" +
 	"\x11EVENT_KIND_LEADER\x10\x0e\x12\x15\n" +
 	"\x11EVENT_KIND_VOTERS\x10\x0f\x12\x14\n" +
-	"\x10EVENT_KIND_ADMIN\x10\x10B@Z>github.com/rollcall/rollcall/proto/rollcall/v1;rollcallv1b\x06proto3"
+	"\x10EVENT_KIND_ADMIN\x10\x10\x12\x13\n" +
+	"\x0fEVENT_KIND_LINK\x10\x11*e\n" +
+	"\aStaging\x12\x17\n" +
+	"\x13STAGING_UNSPECIFIED\x10\x00\x12\x17\n" +
+	"\x13STAGING_BEGIN_EMPTY\x10\x01\x12\x16\n" +
+	"\x12STAGING_BEGIN_COPY\x10\x02\x12\x10\n" +
+	"\fSTAGING_DROP\x10\x03B@Z>github.com/rollcall/rollcall/proto/rollcall/v1;rollcallv1b\x06proto3"
 
 var (
 	file_rollcall_v1_record_proto_rawDescOnce sync.Once
@@ -1634,69 +1889,78 @@ func file_rollcall_v1_record_proto_rawDescGZIP() []byte {
 	return file_rollcall_v1_record_proto_rawDescData
 }
 
-var file_rollcall_v1_record_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_rollcall_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_rollcall_v1_record_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
+var file_rollcall_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_rollcall_v1_record_proto_goTypes = []any{
 	(MemberState)(0),              // 0: rollcall.v1.MemberState
 	(EventKind)(0),                // 1: rollcall.v1.EventKind
-	(*Member)(nil),                // 2: rollcall.v1.Member
-	(*Item)(nil),                  // 3: rollcall.v1.Item
-	(*Role)(nil),                  // 4: rollcall.v1.Role
-	(*Candidate)(nil),             // 5: rollcall.v1.Candidate
-	(*Handover)(nil),              // 6: rollcall.v1.Handover
-	(*RoleData)(nil),              // 7: rollcall.v1.RoleData
-	(*Event)(nil),                 // 8: rollcall.v1.Event
-	(*Change)(nil),                // 9: rollcall.v1.Change
-	(*AccessToken)(nil),           // 10: rollcall.v1.AccessToken
-	(*RemovedMember)(nil),         // 11: rollcall.v1.RemovedMember
-	(*Withdrawal)(nil),            // 12: rollcall.v1.Withdrawal
-	(*ItemChange)(nil),            // 13: rollcall.v1.ItemChange
-	(*HeartbeatDigest)(nil),       // 14: rollcall.v1.HeartbeatDigest
-	(*Heard)(nil),                 // 15: rollcall.v1.Heard
-	nil,                           // 16: rollcall.v1.Member.LabelsEntry
-	nil,                           // 17: rollcall.v1.Member.PositionsEntry
-	nil,                           // 18: rollcall.v1.Heard.PositionsEntry
-	(*timestamppb.Timestamp)(nil), // 19: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 20: google.protobuf.Duration
+	(Staging)(0),                  // 2: rollcall.v1.Staging
+	(*Member)(nil),                // 3: rollcall.v1.Member
+	(*Item)(nil),                  // 4: rollcall.v1.Item
+	(*Role)(nil),                  // 5: rollcall.v1.Role
+	(*Candidate)(nil),             // 6: rollcall.v1.Candidate
+	(*Handover)(nil),              // 7: rollcall.v1.Handover
+	(*RoleData)(nil),              // 8: rollcall.v1.RoleData
+	(*Event)(nil),                 // 9: rollcall.v1.Event
+	(*Change)(nil),                // 10: rollcall.v1.Change
+	(*AccessToken)(nil),           // 11: rollcall.v1.AccessToken
+	(*LinkChange)(nil),            // 12: rollcall.v1.LinkChange
+	(*LinkProgress)(nil),          // 13: rollcall.v1.LinkProgress
+	(*RemovedMember)(nil),         // 14: rollcall.v1.RemovedMember
+	(*Withdrawal)(nil),            // 15: rollcall.v1.Withdrawal
+	(*ItemChange)(nil),            // 16: rollcall.v1.ItemChange
+	(*HeartbeatDigest)(nil),       // 17: rollcall.v1.HeartbeatDigest
+	(*Heard)(nil),                 // 18: rollcall.v1.Heard
+	nil,                           // 19: rollcall.v1.Member.LabelsEntry
+	nil,                           // 20: rollcall.v1.Member.PositionsEntry
+	nil,                           // 21: rollcall.v1.Heard.PositionsEntry
+	(*timestamppb.Timestamp)(nil), // 22: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 23: google.protobuf.Duration
+	(*Link)(nil),                  // 24: rollcall.v1.Link
 }
 var file_rollcall_v1_record_proto_depIdxs = []int32{
-	16, // 0: rollcall.v1.Member.labels:type_name -> rollcall.v1.Member.LabelsEntry
+	19, // 0: rollcall.v1.Member.labels:type_name -> rollcall.v1.Member.LabelsEntry
 	0,  // 1: rollcall.v1.Member.state:type_name -> rollcall.v1.MemberState
-	19, // 2: rollcall.v1.Member.last_heard:type_name -> google.protobuf.Timestamp
-	17, // 3: rollcall.v1.Member.positions:type_name -> rollcall.v1.Member.PositionsEntry
-	20, // 4: rollcall.v1.Member.session_timeout:type_name -> google.protobuf.Duration
-	20, // 5: rollcall.v1.Member.heartbeat_interval:type_name -> google.protobuf.Duration
-	19, // 6: rollcall.v1.Member.state_since:type_name -> google.protobuf.Timestamp
-	20, // 7: rollcall.v1.Member.age:type_name -> google.protobuf.Duration
-	5,  // 8: rollcall.v1.Role.candidates:type_name -> rollcall.v1.Candidate
-	6,  // 9: rollcall.v1.Role.handover:type_name -> rollcall.v1.Handover
-	19, // 10: rollcall.v1.Role.since:type_name -> google.protobuf.Timestamp
-	20, // 11: rollcall.v1.Role.age:type_name -> google.protobuf.Duration
-	19, // 12: rollcall.v1.Handover.since:type_name -> google.protobuf.Timestamp
-	19, // 13: rollcall.v1.Event.time:type_name -> google.protobuf.Timestamp
+	22, // 2: rollcall.v1.Member.last_heard:type_name -> google.protobuf.Timestamp
+	20, // 3: rollcall.v1.Member.positions:type_name -> rollcall.v1.Member.PositionsEntry
+	23, // 4: rollcall.v1.Member.session_timeout:type_name -> google.protobuf.Duration
+	23, // 5: rollcall.v1.Member.heartbeat_interval:type_name -> google.protobuf.Duration
+	22, // 6: rollcall.v1.Member.state_since:type_name -> google.protobuf.Timestamp
+	23, // 7: rollcall.v1.Member.age:type_name -> google.protobuf.Duration
+	6,  // 8: rollcall.v1.Role.candidates:type_name -> rollcall.v1.Candidate
+	7,  // 9: rollcall.v1.Role.handover:type_name -> rollcall.v1.Handover
+	22, // 10: rollcall.v1.Role.since:type_name -> google.protobuf.Timestamp
+	23, // 11: rollcall.v1.Role.age:type_name -> google.protobuf.Duration
+	22, // 12: rollcall.v1.Handover.since:type_name -> google.protobuf.Timestamp
+	22, // 13: rollcall.v1.Event.time:type_name -> google.protobuf.Timestamp
 	1,  // 14: rollcall.v1.Event.kind:type_name -> rollcall.v1.EventKind
-	19, // 15: rollcall.v1.Change.time:type_name -> google.protobuf.Timestamp
-	11, // 16: rollcall.v1.Change.removed_members:type_name -> rollcall.v1.RemovedMember
-	2,  // 17: rollcall.v1.Change.members:type_name -> rollcall.v1.Member
-	13, // 18: rollcall.v1.Change.items:type_name -> rollcall.v1.ItemChange
-	4,  // 19: rollcall.v1.Change.roles:type_name -> rollcall.v1.Role
-	7,  // 20: rollcall.v1.Change.role_data:type_name -> rollcall.v1.RoleData
-	14, // 21: rollcall.v1.Change.heartbeats:type_name -> rollcall.v1.HeartbeatDigest
-	8,  // 22: rollcall.v1.Change.events:type_name -> rollcall.v1.Event
-	12, // 23: rollcall.v1.Change.withdrawals:type_name -> rollcall.v1.Withdrawal
-	10, // 24: rollcall.v1.Change.tokens:type_name -> rollcall.v1.AccessToken
-	19, // 25: rollcall.v1.AccessToken.created:type_name -> google.protobuf.Timestamp
-	3,  // 26: rollcall.v1.ItemChange.put:type_name -> rollcall.v1.Item
-	19, // 27: rollcall.v1.HeartbeatDigest.time:type_name -> google.protobuf.Timestamp
-	15, // 28: rollcall.v1.HeartbeatDigest.late:type_name -> rollcall.v1.Heard
-	15, // 29: rollcall.v1.HeartbeatDigest.moved:type_name -> rollcall.v1.Heard
-	19, // 30: rollcall.v1.Heard.last_heard:type_name -> google.protobuf.Timestamp
-	18, // 31: rollcall.v1.Heard.positions:type_name -> rollcall.v1.Heard.PositionsEntry
-	32, // [32:32] is the sub-list for method output_type
-	32, // [32:32] is the sub-list for method input_type
-	32, // [32:32] is the sub-list for extension type_name
-	32, // [32:32] is the sub-list for extension extendee
-	0,  // [0:32] is the sub-list for field type_name
+	22, // 15: rollcall.v1.Change.time:type_name -> google.protobuf.Timestamp
+	14, // 16: rollcall.v1.Change.removed_members:type_name -> rollcall.v1.RemovedMember
+	3,  // 17: rollcall.v1.Change.members:type_name -> rollcall.v1.Member
+	16, // 18: rollcall.v1.Change.items:type_name -> rollcall.v1.ItemChange
+	5,  // 19: rollcall.v1.Change.roles:type_name -> rollcall.v1.Role
+	8,  // 20: rollcall.v1.Change.role_data:type_name -> rollcall.v1.RoleData
+	17, // 21: rollcall.v1.Change.heartbeats:type_name -> rollcall.v1.HeartbeatDigest
+	9,  // 22: rollcall.v1.Change.events:type_name -> rollcall.v1.Event
+	15, // 23: rollcall.v1.Change.withdrawals:type_name -> rollcall.v1.Withdrawal
+	11, // 24: rollcall.v1.Change.tokens:type_name -> rollcall.v1.AccessToken
+	12, // 25: rollcall.v1.Change.link:type_name -> rollcall.v1.LinkChange
+	22, // 26: rollcall.v1.AccessToken.created:type_name -> google.protobuf.Timestamp
+	24, // 27: rollcall.v1.LinkChange.link:type_name -> rollcall.v1.Link
+	2,  // 28: rollcall.v1.LinkChange.staging:type_name -> rollcall.v1.Staging
+	10, // 29: rollcall.v1.LinkChange.change:type_name -> rollcall.v1.Change
+	13, // 30: rollcall.v1.LinkChange.progress:type_name -> rollcall.v1.LinkProgress
+	4,  // 31: rollcall.v1.ItemChange.put:type_name -> rollcall.v1.Item
+	22, // 32: rollcall.v1.HeartbeatDigest.time:type_name -> google.protobuf.Timestamp
+	18, // 33: rollcall.v1.HeartbeatDigest.late:type_name -> rollcall.v1.Heard
+	18, // 34: rollcall.v1.HeartbeatDigest.moved:type_name -> rollcall.v1.Heard
+	22, // 35: rollcall.v1.Heard.last_heard:type_name -> google.protobuf.Timestamp
+	21, // 36: rollcall.v1.Heard.positions:type_name -> rollcall.v1.Heard.PositionsEntry
+	37, // [37:37] is the sub-list for method output_type
+	37, // [37:37] is the sub-list for method input_type
+	37, // [37:37] is the sub-list for extension type_name
+	37, // [37:37] is the sub-list for extension extendee
+	0,  // [0:37] is the sub-list for field type_name
 }
 
 func init() { file_rollcall_v1_record_proto_init() }
@@ -1704,13 +1968,14 @@ func file_rollcall_v1_record_proto_init() {
 	if File_rollcall_v1_record_proto != nil {
 		return
 	}
+	file_rollcall_v1_link_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_rollcall_v1_record_proto_rawDesc), len(file_rollcall_v1_record_proto_rawDesc)),
-			NumEnums:      2,
-			NumMessages:   17,
+			NumEnums:      3,
+			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -123,6 +123,9 @@ type Command struct {
 	//	*Command_RemoveRole
 	//	*Command_CreateToken
 	//	*Command_RevokeToken
+	//	*Command_SetLink
+	//	*Command_RemoveLink
+	//	*Command_LinkWork
 	//	*Command_Verdicts
 	//	*Command_Digest
 	//	*Command_Judgements
@@ -350,6 +353,33 @@ func (x *Command) GetRevokeToken() *v1.RevokeTokenRequest {
 	return nil
 }
 
+func (x *Command) GetSetLink() *v1.SetLinkRequest {
+	if x != nil {
+		if x, ok := x.Op.(*Command_SetLink); ok {
+			return x.SetLink
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetRemoveLink() *v1.RemoveLinkRequest {
+	if x != nil {
+		if x, ok := x.Op.(*Command_RemoveLink); ok {
+			return x.RemoveLink
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetLinkWork() *LinkWork {
+	if x != nil {
+		if x, ok := x.Op.(*Command_LinkWork); ok {
+			return x.LinkWork
+		}
+	}
+	return nil
+}
+
 func (x *Command) GetVerdicts() *Verdicts {
 	if x != nil {
 		if x, ok := x.Op.(*Command_Verdicts); ok {
@@ -472,6 +502,18 @@ type Command_RevokeToken struct {
 	RevokeToken *v1.RevokeTokenRequest `protobuf:"bytes,61,opt,name=revoke_token,json=revokeToken,proto3,oneof"`
 }
 
+type Command_SetLink struct {
+	SetLink *v1.SetLinkRequest `protobuf:"bytes,50,opt,name=set_link,json=setLink,proto3,oneof"`
+}
+
+type Command_RemoveLink struct {
+	RemoveLink *v1.RemoveLinkRequest `protobuf:"bytes,51,opt,name=remove_link,json=removeLink,proto3,oneof"`
+}
+
+type Command_LinkWork struct {
+	LinkWork *LinkWork `protobuf:"bytes,52,opt,name=link_work,json=linkWork,proto3,oneof"`
+}
+
 type Command_Verdicts struct {
 	Verdicts *Verdicts `protobuf:"bytes,30,opt,name=verdicts,proto3,oneof"`
 }
@@ -529,6 +571,12 @@ func (*Command_CreateToken) isCommand_Op() {}
 
 func (*Command_RevokeToken) isCommand_Op() {}
 
+func (*Command_SetLink) isCommand_Op() {}
+
+func (*Command_RemoveLink) isCommand_Op() {}
+
+func (*Command_LinkWork) isCommand_Op() {}
+
 func (*Command_Verdicts) isCommand_Op() {}
 
 func (*Command_Digest) isCommand_Op() {}
@@ -541,6 +589,305 @@ func (*Command_Roster) isCommand_Op() {}
 
 func (*Command_EndHold) isCommand_Op() {}
 
+// What a link's task commits. It is void if the link's settings have changed since the task began.
+type LinkWork struct {
+	state            protoimpl.MessageState `protogen:"open.v1"`
+	Name             string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	SettingsRevision uint64                 `protobuf:"varint,2,opt,name=settings_revision,json=settingsRevision,proto3" json:"settings_revision,omitempty"`
+	// The cluster that the task has reached, if any. The first is pinned, and any other is refused.
+	UpstreamClusterId string `protobuf:"bytes,3,opt,name=upstream_cluster_id,json=upstreamClusterId,proto3" json:"upstream_cluster_id,omitempty"`
+	// Types that are valid to be assigned to Work:
+	//
+	//	*LinkWork_Batch
+	//	*LinkWork_MirrorCondition
+	//	*LinkWork_Heartbeat
+	//	*LinkWork_HeartbeatCondition
+	//	*LinkWork_Checkpoint
+	Work          isLinkWork_Work `protobuf_oneof:"work"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LinkWork) Reset() {
+	*x = LinkWork{}
+	mi := &file_rollcall_store_v1_store_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LinkWork) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LinkWork) ProtoMessage() {}
+
+func (x *LinkWork) ProtoReflect() protoreflect.Message {
+	mi := &file_rollcall_store_v1_store_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LinkWork.ProtoReflect.Descriptor instead.
+func (*LinkWork) Descriptor() ([]byte, []int) {
+	return file_rollcall_store_v1_store_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *LinkWork) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *LinkWork) GetSettingsRevision() uint64 {
+	if x != nil {
+		return x.SettingsRevision
+	}
+	return 0
+}
+
+func (x *LinkWork) GetUpstreamClusterId() string {
+	if x != nil {
+		return x.UpstreamClusterId
+	}
+	return ""
+}
+
+func (x *LinkWork) GetWork() isLinkWork_Work {
+	if x != nil {
+		return x.Work
+	}
+	return nil
+}
+
+func (x *LinkWork) GetBatch() *MirrorBatch {
+	if x != nil {
+		if x, ok := x.Work.(*LinkWork_Batch); ok {
+			return x.Batch
+		}
+	}
+	return nil
+}
+
+func (x *LinkWork) GetMirrorCondition() *v1.LinkCondition {
+	if x != nil {
+		if x, ok := x.Work.(*LinkWork_MirrorCondition); ok {
+			return x.MirrorCondition
+		}
+	}
+	return nil
+}
+
+func (x *LinkWork) GetHeartbeat() *v1.LinkHeartbeat {
+	if x != nil {
+		if x, ok := x.Work.(*LinkWork_Heartbeat); ok {
+			return x.Heartbeat
+		}
+	}
+	return nil
+}
+
+func (x *LinkWork) GetHeartbeatCondition() *v1.LinkCondition {
+	if x != nil {
+		if x, ok := x.Work.(*LinkWork_HeartbeatCondition); ok {
+			return x.HeartbeatCondition
+		}
+	}
+	return nil
+}
+
+func (x *LinkWork) GetCheckpoint() bool {
+	if x != nil {
+		if x, ok := x.Work.(*LinkWork_Checkpoint); ok {
+			return x.Checkpoint
+		}
+	}
+	return false
+}
+
+type isLinkWork_Work interface {
+	isLinkWork_Work()
+}
+
+type LinkWork_Batch struct {
+	Batch *MirrorBatch `protobuf:"bytes,4,opt,name=batch,proto3,oneof"`
+}
+
+type LinkWork_MirrorCondition struct {
+	MirrorCondition *v1.LinkCondition `protobuf:"bytes,5,opt,name=mirror_condition,json=mirrorCondition,proto3,oneof"`
+}
+
+type LinkWork_Heartbeat struct {
+	Heartbeat *v1.LinkHeartbeat `protobuf:"bytes,6,opt,name=heartbeat,proto3,oneof"`
+}
+
+type LinkWork_HeartbeatCondition struct {
+	HeartbeatCondition *v1.LinkCondition `protobuf:"bytes,7,opt,name=heartbeat_condition,json=heartbeatCondition,proto3,oneof"`
+}
+
+type LinkWork_Checkpoint struct {
+	// Takes a checkpoint where the mirror stands.
+	Checkpoint bool `protobuf:"varint,8,opt,name=checkpoint,proto3,oneof"`
+}
+
+func (*LinkWork_Batch) isLinkWork_Work() {}
+
+func (*LinkWork_MirrorCondition) isLinkWork_Work() {}
+
+func (*LinkWork_Heartbeat) isLinkWork_Work() {}
+
+func (*LinkWork_HeartbeatCondition) isLinkWork_Work() {}
+
+func (*LinkWork_Checkpoint) isLinkWork_Work() {}
+
+// A batch of the upstream's changes. Items leave out the member that their change names.
+type MirrorBatch struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The cursor that the link must have stored.
+	After string `protobuf:"bytes,1,opt,name=after,proto3" json:"after,omitempty"`
+	// Set on the first batch of a stage.
+	Staging v1.Staging `protobuf:"varint,2,opt,name=staging,proto3,enum=rollcall.v1.Staging" json:"staging,omitempty"`
+	// For its later batches, how many the stage must hold.
+	StagedBatches uint32       `protobuf:"varint,3,opt,name=staged_batches,json=stagedBatches,proto3" json:"staged_batches,omitempty"`
+	Changes       []*v1.Change `protobuf:"bytes,4,rep,name=changes,proto3" json:"changes,omitempty"`
+	// The place after the changes. It is empty on all batches of a stage but the last.
+	Cursor           string `protobuf:"bytes,5,opt,name=cursor,proto3" json:"cursor,omitempty"`
+	UpstreamRevision uint64 `protobuf:"varint,6,opt,name=upstream_revision,json=upstreamRevision,proto3" json:"upstream_revision,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
+}
+
+func (x *MirrorBatch) Reset() {
+	*x = MirrorBatch{}
+	mi := &file_rollcall_store_v1_store_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MirrorBatch) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MirrorBatch) ProtoMessage() {}
+
+func (x *MirrorBatch) ProtoReflect() protoreflect.Message {
+	mi := &file_rollcall_store_v1_store_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MirrorBatch.ProtoReflect.Descriptor instead.
+func (*MirrorBatch) Descriptor() ([]byte, []int) {
+	return file_rollcall_store_v1_store_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *MirrorBatch) GetAfter() string {
+	if x != nil {
+		return x.After
+	}
+	return ""
+}
+
+func (x *MirrorBatch) GetStaging() v1.Staging {
+	if x != nil {
+		return x.Staging
+	}
+	return v1.Staging(0)
+}
+
+func (x *MirrorBatch) GetStagedBatches() uint32 {
+	if x != nil {
+		return x.StagedBatches
+	}
+	return 0
+}
+
+func (x *MirrorBatch) GetChanges() []*v1.Change {
+	if x != nil {
+		return x.Changes
+	}
+	return nil
+}
+
+func (x *MirrorBatch) GetCursor() string {
+	if x != nil {
+		return x.Cursor
+	}
+	return ""
+}
+
+func (x *MirrorBatch) GetUpstreamRevision() uint64 {
+	if x != nil {
+		return x.UpstreamRevision
+	}
+	return 0
+}
+
+// What only voters know of a link.
+type LinkSecret struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Credentials   *v1.LinkCredentials    `protobuf:"bytes,2,opt,name=credentials,proto3" json:"credentials,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LinkSecret) Reset() {
+	*x = LinkSecret{}
+	mi := &file_rollcall_store_v1_store_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LinkSecret) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LinkSecret) ProtoMessage() {}
+
+func (x *LinkSecret) ProtoReflect() protoreflect.Message {
+	mi := &file_rollcall_store_v1_store_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LinkSecret.ProtoReflect.Descriptor instead.
+func (*LinkSecret) Descriptor() ([]byte, []int) {
+	return file_rollcall_store_v1_store_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *LinkSecret) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *LinkSecret) GetCredentials() *v1.LinkCredentials {
+	if x != nil {
+		return x.Credentials
+	}
+	return nil
+}
+
 type Capacity struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Members       uint64                 `protobuf:"varint,1,opt,name=members,proto3" json:"members,omitempty"`
@@ -552,7 +899,7 @@ type Capacity struct {
 
 func (x *Capacity) Reset() {
 	*x = Capacity{}
-	mi := &file_rollcall_store_v1_store_proto_msgTypes[1]
+	mi := &file_rollcall_store_v1_store_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -564,7 +911,7 @@ func (x *Capacity) String() string {
 func (*Capacity) ProtoMessage() {}
 
 func (x *Capacity) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_store_v1_store_proto_msgTypes[1]
+	mi := &file_rollcall_store_v1_store_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -577,7 +924,7 @@ func (x *Capacity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Capacity.ProtoReflect.Descriptor instead.
 func (*Capacity) Descriptor() ([]byte, []int) {
-	return file_rollcall_store_v1_store_proto_rawDescGZIP(), []int{1}
+	return file_rollcall_store_v1_store_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Capacity) GetMembers() uint64 {
@@ -612,7 +959,7 @@ type Registration struct {
 
 func (x *Registration) Reset() {
 	*x = Registration{}
-	mi := &file_rollcall_store_v1_store_proto_msgTypes[2]
+	mi := &file_rollcall_store_v1_store_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -624,7 +971,7 @@ func (x *Registration) String() string {
 func (*Registration) ProtoMessage() {}
 
 func (x *Registration) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_store_v1_store_proto_msgTypes[2]
+	mi := &file_rollcall_store_v1_store_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -637,7 +984,7 @@ func (x *Registration) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Registration.ProtoReflect.Descriptor instead.
 func (*Registration) Descriptor() ([]byte, []int) {
-	return file_rollcall_store_v1_store_proto_rawDescGZIP(), []int{2}
+	return file_rollcall_store_v1_store_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Registration) GetRequest() *v1.RegisterRequest {
@@ -663,7 +1010,7 @@ type Rebalance struct {
 
 func (x *Rebalance) Reset() {
 	*x = Rebalance{}
-	mi := &file_rollcall_store_v1_store_proto_msgTypes[3]
+	mi := &file_rollcall_store_v1_store_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -675,7 +1022,7 @@ func (x *Rebalance) String() string {
 func (*Rebalance) ProtoMessage() {}
 
 func (x *Rebalance) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_store_v1_store_proto_msgTypes[3]
+	mi := &file_rollcall_store_v1_store_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -688,7 +1035,7 @@ func (x *Rebalance) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rebalance.ProtoReflect.Descriptor instead.
 func (*Rebalance) Descriptor() ([]byte, []int) {
-	return file_rollcall_store_v1_store_proto_rawDescGZIP(), []int{3}
+	return file_rollcall_store_v1_store_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Rebalance) GetMoves() []*v1.HandoverRoleRequest {
@@ -709,7 +1056,7 @@ type Verdicts struct {
 
 func (x *Verdicts) Reset() {
 	*x = Verdicts{}
-	mi := &file_rollcall_store_v1_store_proto_msgTypes[4]
+	mi := &file_rollcall_store_v1_store_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -721,7 +1068,7 @@ func (x *Verdicts) String() string {
 func (*Verdicts) ProtoMessage() {}
 
 func (x *Verdicts) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_store_v1_store_proto_msgTypes[4]
+	mi := &file_rollcall_store_v1_store_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -734,7 +1081,7 @@ func (x *Verdicts) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Verdicts.ProtoReflect.Descriptor instead.
 func (*Verdicts) Descriptor() ([]byte, []int) {
-	return file_rollcall_store_v1_store_proto_rawDescGZIP(), []int{4}
+	return file_rollcall_store_v1_store_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Verdicts) GetTerm() uint64 {
@@ -767,7 +1114,7 @@ type Verdict struct {
 
 func (x *Verdict) Reset() {
 	*x = Verdict{}
-	mi := &file_rollcall_store_v1_store_proto_msgTypes[5]
+	mi := &file_rollcall_store_v1_store_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -779,7 +1126,7 @@ func (x *Verdict) String() string {
 func (*Verdict) ProtoMessage() {}
 
 func (x *Verdict) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_store_v1_store_proto_msgTypes[5]
+	mi := &file_rollcall_store_v1_store_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -792,7 +1139,7 @@ func (x *Verdict) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Verdict.ProtoReflect.Descriptor instead.
 func (*Verdict) Descriptor() ([]byte, []int) {
-	return file_rollcall_store_v1_store_proto_rawDescGZIP(), []int{5}
+	return file_rollcall_store_v1_store_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Verdict) GetKind() VerdictKind {
@@ -861,7 +1208,7 @@ type Judgements struct {
 
 func (x *Judgements) Reset() {
 	*x = Judgements{}
-	mi := &file_rollcall_store_v1_store_proto_msgTypes[6]
+	mi := &file_rollcall_store_v1_store_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -873,7 +1220,7 @@ func (x *Judgements) String() string {
 func (*Judgements) ProtoMessage() {}
 
 func (x *Judgements) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_store_v1_store_proto_msgTypes[6]
+	mi := &file_rollcall_store_v1_store_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -886,7 +1233,7 @@ func (x *Judgements) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Judgements.ProtoReflect.Descriptor instead.
 func (*Judgements) Descriptor() ([]byte, []int) {
-	return file_rollcall_store_v1_store_proto_rawDescGZIP(), []int{6}
+	return file_rollcall_store_v1_store_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Judgements) GetJudgements() []*Judgement {
@@ -908,7 +1255,7 @@ type Judgement struct {
 
 func (x *Judgement) Reset() {
 	*x = Judgement{}
-	mi := &file_rollcall_store_v1_store_proto_msgTypes[7]
+	mi := &file_rollcall_store_v1_store_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -920,7 +1267,7 @@ func (x *Judgement) String() string {
 func (*Judgement) ProtoMessage() {}
 
 func (x *Judgement) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_store_v1_store_proto_msgTypes[7]
+	mi := &file_rollcall_store_v1_store_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -933,7 +1280,7 @@ func (x *Judgement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Judgement.ProtoReflect.Descriptor instead.
 func (*Judgement) Descriptor() ([]byte, []int) {
-	return file_rollcall_store_v1_store_proto_rawDescGZIP(), []int{7}
+	return file_rollcall_store_v1_store_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Judgement) GetRole() string {
@@ -969,7 +1316,7 @@ type Roster struct {
 
 func (x *Roster) Reset() {
 	*x = Roster{}
-	mi := &file_rollcall_store_v1_store_proto_msgTypes[8]
+	mi := &file_rollcall_store_v1_store_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -981,7 +1328,7 @@ func (x *Roster) String() string {
 func (*Roster) ProtoMessage() {}
 
 func (x *Roster) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_store_v1_store_proto_msgTypes[8]
+	mi := &file_rollcall_store_v1_store_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -994,7 +1341,7 @@ func (x *Roster) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Roster.ProtoReflect.Descriptor instead.
 func (*Roster) Descriptor() ([]byte, []int) {
-	return file_rollcall_store_v1_store_proto_rawDescGZIP(), []int{8}
+	return file_rollcall_store_v1_store_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Roster) GetRoster() []byte {
@@ -1020,7 +1367,7 @@ type EndHold struct {
 
 func (x *EndHold) Reset() {
 	*x = EndHold{}
-	mi := &file_rollcall_store_v1_store_proto_msgTypes[9]
+	mi := &file_rollcall_store_v1_store_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1032,7 +1379,7 @@ func (x *EndHold) String() string {
 func (*EndHold) ProtoMessage() {}
 
 func (x *EndHold) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_store_v1_store_proto_msgTypes[9]
+	mi := &file_rollcall_store_v1_store_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1045,7 +1392,7 @@ func (x *EndHold) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndHold.ProtoReflect.Descriptor instead.
 func (*EndHold) Descriptor() ([]byte, []int) {
-	return file_rollcall_store_v1_store_proto_rawDescGZIP(), []int{9}
+	return file_rollcall_store_v1_store_proto_rawDescGZIP(), []int{12}
 }
 
 // A snapshot is a sequence of records, each preceded by its length: the header, the public
@@ -1057,6 +1404,7 @@ type SnapshotRecord struct {
 	//	*SnapshotRecord_Header
 	//	*SnapshotRecord_State
 	//	*SnapshotRecord_Ledgers
+	//	*SnapshotRecord_LinkSecret
 	//	*SnapshotRecord_End
 	Record        isSnapshotRecord_Record `protobuf_oneof:"record"`
 	unknownFields protoimpl.UnknownFields
@@ -1065,7 +1413,7 @@ type SnapshotRecord struct {
 
 func (x *SnapshotRecord) Reset() {
 	*x = SnapshotRecord{}
-	mi := &file_rollcall_store_v1_store_proto_msgTypes[10]
+	mi := &file_rollcall_store_v1_store_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1077,7 +1425,7 @@ func (x *SnapshotRecord) String() string {
 func (*SnapshotRecord) ProtoMessage() {}
 
 func (x *SnapshotRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_store_v1_store_proto_msgTypes[10]
+	mi := &file_rollcall_store_v1_store_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1090,7 +1438,7 @@ func (x *SnapshotRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotRecord.ProtoReflect.Descriptor instead.
 func (*SnapshotRecord) Descriptor() ([]byte, []int) {
-	return file_rollcall_store_v1_store_proto_rawDescGZIP(), []int{10}
+	return file_rollcall_store_v1_store_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *SnapshotRecord) GetRecord() isSnapshotRecord_Record {
@@ -1127,6 +1475,15 @@ func (x *SnapshotRecord) GetLedgers() *Ledgers {
 	return nil
 }
 
+func (x *SnapshotRecord) GetLinkSecret() *LinkSecret {
+	if x != nil {
+		if x, ok := x.Record.(*SnapshotRecord_LinkSecret); ok {
+			return x.LinkSecret
+		}
+	}
+	return nil
+}
+
 func (x *SnapshotRecord) GetEnd() bool {
 	if x != nil {
 		if x, ok := x.Record.(*SnapshotRecord_End); ok {
@@ -1152,6 +1509,10 @@ type SnapshotRecord_Ledgers struct {
 	Ledgers *Ledgers `protobuf:"bytes,3,opt,name=ledgers,proto3,oneof"`
 }
 
+type SnapshotRecord_LinkSecret struct {
+	LinkSecret *LinkSecret `protobuf:"bytes,10,opt,name=link_secret,json=linkSecret,proto3,oneof"`
+}
+
 type SnapshotRecord_End struct {
 	End bool `protobuf:"varint,4,opt,name=end,proto3,oneof"`
 }
@@ -1161,6 +1522,8 @@ func (*SnapshotRecord_Header) isSnapshotRecord_Record() {}
 func (*SnapshotRecord_State) isSnapshotRecord_Record() {}
 
 func (*SnapshotRecord_Ledgers) isSnapshotRecord_Record() {}
+
+func (*SnapshotRecord_LinkSecret) isSnapshotRecord_Record() {}
 
 func (*SnapshotRecord_End) isSnapshotRecord_Record() {}
 
@@ -1177,7 +1540,7 @@ type SnapshotHeader struct {
 
 func (x *SnapshotHeader) Reset() {
 	*x = SnapshotHeader{}
-	mi := &file_rollcall_store_v1_store_proto_msgTypes[11]
+	mi := &file_rollcall_store_v1_store_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1189,7 +1552,7 @@ func (x *SnapshotHeader) String() string {
 func (*SnapshotHeader) ProtoMessage() {}
 
 func (x *SnapshotHeader) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_store_v1_store_proto_msgTypes[11]
+	mi := &file_rollcall_store_v1_store_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1202,7 +1565,7 @@ func (x *SnapshotHeader) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotHeader.ProtoReflect.Descriptor instead.
 func (*SnapshotHeader) Descriptor() ([]byte, []int) {
-	return file_rollcall_store_v1_store_proto_rawDescGZIP(), []int{11}
+	return file_rollcall_store_v1_store_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *SnapshotHeader) GetFormat() uint32 {
@@ -1242,7 +1605,7 @@ type Ledgers struct {
 
 func (x *Ledgers) Reset() {
 	*x = Ledgers{}
-	mi := &file_rollcall_store_v1_store_proto_msgTypes[12]
+	mi := &file_rollcall_store_v1_store_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1254,7 +1617,7 @@ func (x *Ledgers) String() string {
 func (*Ledgers) ProtoMessage() {}
 
 func (x *Ledgers) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_store_v1_store_proto_msgTypes[12]
+	mi := &file_rollcall_store_v1_store_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1267,7 +1630,7 @@ func (x *Ledgers) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ledgers.ProtoReflect.Descriptor instead.
 func (*Ledgers) Descriptor() ([]byte, []int) {
-	return file_rollcall_store_v1_store_proto_rawDescGZIP(), []int{12}
+	return file_rollcall_store_v1_store_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Ledgers) GetLedgers() []*Ledger {
@@ -1297,7 +1660,7 @@ type Ledger struct {
 
 func (x *Ledger) Reset() {
 	*x = Ledger{}
-	mi := &file_rollcall_store_v1_store_proto_msgTypes[13]
+	mi := &file_rollcall_store_v1_store_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1309,7 +1672,7 @@ func (x *Ledger) String() string {
 func (*Ledger) ProtoMessage() {}
 
 func (x *Ledger) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_store_v1_store_proto_msgTypes[13]
+	mi := &file_rollcall_store_v1_store_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1322,7 +1685,7 @@ func (x *Ledger) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ledger.ProtoReflect.Descriptor instead.
 func (*Ledger) Descriptor() ([]byte, []int) {
-	return file_rollcall_store_v1_store_proto_rawDescGZIP(), []int{13}
+	return file_rollcall_store_v1_store_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Ledger) GetMemberId() string {
@@ -1406,14 +1769,18 @@ type Cursor struct {
 	// While a reset is under way, the revision at which it is complete.
 	Target uint64 `protobuf:"varint,5,opt,name=target,proto3" json:"target,omitempty"`
 	// Set while the state at the revision is being handed out in parts.
-	Pin           *Pin `protobuf:"bytes,6,opt,name=pin,proto3" json:"pin,omitempty"`
+	Pin *Pin `protobuf:"bytes,6,opt,name=pin,proto3" json:"pin,omitempty"`
+	// In a translated cursor: the upstream revision that the reader has, and the loaded_revision of
+	// the link that it was translated for.
+	SeenUpstream  uint64 `protobuf:"varint,7,opt,name=seen_upstream,json=seenUpstream,proto3" json:"seen_upstream,omitempty"`
+	SeenIn        uint64 `protobuf:"varint,8,opt,name=seen_in,json=seenIn,proto3" json:"seen_in,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Cursor) Reset() {
 	*x = Cursor{}
-	mi := &file_rollcall_store_v1_store_proto_msgTypes[14]
+	mi := &file_rollcall_store_v1_store_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1425,7 +1792,7 @@ func (x *Cursor) String() string {
 func (*Cursor) ProtoMessage() {}
 
 func (x *Cursor) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_store_v1_store_proto_msgTypes[14]
+	mi := &file_rollcall_store_v1_store_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1438,7 +1805,7 @@ func (x *Cursor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cursor.ProtoReflect.Descriptor instead.
 func (*Cursor) Descriptor() ([]byte, []int) {
-	return file_rollcall_store_v1_store_proto_rawDescGZIP(), []int{14}
+	return file_rollcall_store_v1_store_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Cursor) GetCluster() uint32 {
@@ -1483,6 +1850,20 @@ func (x *Cursor) GetPin() *Pin {
 	return nil
 }
 
+func (x *Cursor) GetSeenUpstream() uint64 {
+	if x != nil {
+		return x.SeenUpstream
+	}
+	return 0
+}
+
+func (x *Cursor) GetSeenIn() uint64 {
+	if x != nil {
+		return x.SeenIn
+	}
+	return 0
+}
+
 // A place in a state that a node keeps for a while.
 type Pin struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1496,7 +1877,7 @@ type Pin struct {
 
 func (x *Pin) Reset() {
 	*x = Pin{}
-	mi := &file_rollcall_store_v1_store_proto_msgTypes[15]
+	mi := &file_rollcall_store_v1_store_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1508,7 +1889,7 @@ func (x *Pin) String() string {
 func (*Pin) ProtoMessage() {}
 
 func (x *Pin) ProtoReflect() protoreflect.Message {
-	mi := &file_rollcall_store_v1_store_proto_msgTypes[15]
+	mi := &file_rollcall_store_v1_store_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1521,7 +1902,7 @@ func (x *Pin) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pin.ProtoReflect.Descriptor instead.
 func (*Pin) Descriptor() ([]byte, []int) {
-	return file_rollcall_store_v1_store_proto_rawDescGZIP(), []int{15}
+	return file_rollcall_store_v1_store_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Pin) GetNodeId() int32 {
@@ -1556,7 +1937,7 @@ var File_rollcall_store_v1_store_proto protoreflect.FileDescriptor
 
 const file_rollcall_store_v1_store_proto_rawDesc = "" +
 	"\n" +
-	"\x1drollcall/store/v1/store.proto\x12\x11rollcall.store.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17rollcall/v1/admin.proto\x1a\x19rollcall/v1/cluster.proto\x1a\x19rollcall/v1/members.proto\x1a\x18rollcall/v1/record.proto\"\xd2\f\n" +
+	"\x1drollcall/store/v1/store.proto\x12\x11rollcall.store.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17rollcall/v1/admin.proto\x1a\x19rollcall/v1/cluster.proto\x1a\x16rollcall/v1/link.proto\x1a\x19rollcall/v1/members.proto\x1a\x18rollcall/v1/record.proto\"\x8b\x0e\n" +
 	"\aCommand\x12\x12\n" +
 	"\x04time\x18\x01 \x01(\x03R\x04time\x12\x16\n" +
 	"\x06secret\x18\x02 \x01(\fR\x06secret\x12\x14\n" +
@@ -1580,7 +1961,11 @@ const file_rollcall_store_v1_store_proto_rawDesc = "" +
 	"\vremove_role\x18\x19 \x01(\v2\x1e.rollcall.v1.RemoveRoleRequestH\x00R\n" +
 	"removeRole\x12=\n" +
 	"\fcreate_token\x18< \x01(\v2\x18.rollcall.v1.AccessTokenH\x00R\vcreateToken\x12D\n" +
-	"\frevoke_token\x18= \x01(\v2\x1f.rollcall.v1.RevokeTokenRequestH\x00R\vrevokeToken\x129\n" +
+	"\frevoke_token\x18= \x01(\v2\x1f.rollcall.v1.RevokeTokenRequestH\x00R\vrevokeToken\x128\n" +
+	"\bset_link\x182 \x01(\v2\x1b.rollcall.v1.SetLinkRequestH\x00R\asetLink\x12A\n" +
+	"\vremove_link\x183 \x01(\v2\x1e.rollcall.v1.RemoveLinkRequestH\x00R\n" +
+	"removeLink\x12:\n" +
+	"\tlink_work\x184 \x01(\v2\x1b.rollcall.store.v1.LinkWorkH\x00R\blinkWork\x129\n" +
 	"\bverdicts\x18\x1e \x01(\v2\x1b.rollcall.store.v1.VerdictsH\x00R\bverdicts\x126\n" +
 	"\x06digest\x18\x1f \x01(\v2\x1c.rollcall.v1.HeartbeatDigestH\x00R\x06digest\x12?\n" +
 	"\n" +
@@ -1592,7 +1977,30 @@ const file_rollcall_store_v1_store_proto_rawDesc = "" +
 	"\x0ePositionsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01B\x04\n" +
-	"\x02op\"P\n" +
+	"\x02op\"\xb1\x03\n" +
+	"\bLinkWork\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12+\n" +
+	"\x11settings_revision\x18\x02 \x01(\x04R\x10settingsRevision\x12.\n" +
+	"\x13upstream_cluster_id\x18\x03 \x01(\tR\x11upstreamClusterId\x126\n" +
+	"\x05batch\x18\x04 \x01(\v2\x1e.rollcall.store.v1.MirrorBatchH\x00R\x05batch\x12G\n" +
+	"\x10mirror_condition\x18\x05 \x01(\v2\x1a.rollcall.v1.LinkConditionH\x00R\x0fmirrorCondition\x12:\n" +
+	"\theartbeat\x18\x06 \x01(\v2\x1a.rollcall.v1.LinkHeartbeatH\x00R\theartbeat\x12M\n" +
+	"\x13heartbeat_condition\x18\a \x01(\v2\x1a.rollcall.v1.LinkConditionH\x00R\x12heartbeatCondition\x12 \n" +
+	"\n" +
+	"checkpoint\x18\b \x01(\bH\x00R\n" +
+	"checkpointB\x06\n" +
+	"\x04work\"\xee\x01\n" +
+	"\vMirrorBatch\x12\x14\n" +
+	"\x05after\x18\x01 \x01(\tR\x05after\x12.\n" +
+	"\astaging\x18\x02 \x01(\x0e2\x14.rollcall.v1.StagingR\astaging\x12%\n" +
+	"\x0estaged_batches\x18\x03 \x01(\rR\rstagedBatches\x12-\n" +
+	"\achanges\x18\x04 \x03(\v2\x13.rollcall.v1.ChangeR\achanges\x12\x16\n" +
+	"\x06cursor\x18\x05 \x01(\tR\x06cursor\x12+\n" +
+	"\x11upstream_revision\x18\x06 \x01(\x04R\x10upstreamRevision\"`\n" +
+	"\n" +
+	"LinkSecret\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12>\n" +
+	"\vcredentials\x18\x02 \x01(\v2\x1c.rollcall.v1.LinkCredentialsR\vcredentials\"P\n" +
 	"\bCapacity\x12\x18\n" +
 	"\amembers\x18\x01 \x01(\x04R\amembers\x12\x14\n" +
 	"\x05items\x18\x02 \x01(\x04R\x05items\x12\x14\n" +
@@ -1633,11 +2041,14 @@ const file_rollcall_store_v1_store_proto_rawDesc = "" +
 	"\x06Roster\x12\x16\n" +
 	"\x06roster\x18\x01 \x01(\fR\x06roster\x12\x14\n" +
 	"\x05event\x18\x02 \x01(\tR\x05event\"\t\n" +
-	"\aEndHold\"\xd0\x01\n" +
+	"\aEndHold\"\x92\x02\n" +
 	"\x0eSnapshotRecord\x12;\n" +
 	"\x06header\x18\x01 \x01(\v2!.rollcall.store.v1.SnapshotHeaderH\x00R\x06header\x12+\n" +
 	"\x05state\x18\x02 \x01(\v2\x13.rollcall.v1.ChangeH\x00R\x05state\x126\n" +
-	"\aledgers\x18\x03 \x01(\v2\x1a.rollcall.store.v1.LedgersH\x00R\aledgers\x12\x12\n" +
+	"\aledgers\x18\x03 \x01(\v2\x1a.rollcall.store.v1.LedgersH\x00R\aledgers\x12@\n" +
+	"\vlink_secret\x18\n" +
+	" \x01(\v2\x1d.rollcall.store.v1.LinkSecretH\x00R\n" +
+	"linkSecret\x12\x12\n" +
 	"\x03end\x18\x04 \x01(\bH\x00R\x03endB\b\n" +
 	"\x06record\"{\n" +
 	"\x0eSnapshotHeader\x12\x16\n" +
@@ -1659,14 +2070,16 @@ const file_rollcall_store_v1_store_proto_rawDesc = "" +
 	"\brestored\x18\b \x01(\bR\brestored\x12\x14\n" +
 	"\x05error\x18\t \x01(\tR\x05error\x12\x18\n" +
 	"\amessage\x18\n" +
-	" \x01(\tR\amessage\"\xc7\x01\n" +
+	" \x01(\tR\amessage\"\x85\x02\n" +
 	"\x06Cursor\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\aR\acluster\x12\x18\n" +
 	"\ahistory\x18\x02 \x01(\aR\ahistory\x12\x1a\n" +
 	"\brevision\x18\x03 \x01(\x04R\brevision\x12+\n" +
 	"\x06filter\x18\x04 \x01(\v2\x13.rollcall.v1.FilterR\x06filter\x12\x16\n" +
 	"\x06target\x18\x05 \x01(\x04R\x06target\x12(\n" +
-	"\x03pin\x18\x06 \x01(\v2\x16.rollcall.store.v1.PinR\x03pin\"g\n" +
+	"\x03pin\x18\x06 \x01(\v2\x16.rollcall.store.v1.PinR\x03pin\x12#\n" +
+	"\rseen_upstream\x18\a \x01(\x04R\fseenUpstream\x12\x17\n" +
+	"\aseen_in\x18\b \x01(\x04R\x06seenIn\"g\n" +
 	"\x03Pin\x12\x17\n" +
 	"\anode_id\x18\x01 \x01(\x05R\x06nodeId\x12\x18\n" +
 	"\asection\x18\x02 \x01(\rR\asection\x12\x10\n" +
@@ -1695,93 +2108,113 @@ func file_rollcall_store_v1_store_proto_rawDescGZIP() []byte {
 }
 
 var file_rollcall_store_v1_store_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_rollcall_store_v1_store_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
+var file_rollcall_store_v1_store_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_rollcall_store_v1_store_proto_goTypes = []any{
 	(VerdictKind)(0),                    // 0: rollcall.store.v1.VerdictKind
 	(*Command)(nil),                     // 1: rollcall.store.v1.Command
-	(*Capacity)(nil),                    // 2: rollcall.store.v1.Capacity
-	(*Registration)(nil),                // 3: rollcall.store.v1.Registration
-	(*Rebalance)(nil),                   // 4: rollcall.store.v1.Rebalance
-	(*Verdicts)(nil),                    // 5: rollcall.store.v1.Verdicts
-	(*Verdict)(nil),                     // 6: rollcall.store.v1.Verdict
-	(*Judgements)(nil),                  // 7: rollcall.store.v1.Judgements
-	(*Judgement)(nil),                   // 8: rollcall.store.v1.Judgement
-	(*Roster)(nil),                      // 9: rollcall.store.v1.Roster
-	(*EndHold)(nil),                     // 10: rollcall.store.v1.EndHold
-	(*SnapshotRecord)(nil),              // 11: rollcall.store.v1.SnapshotRecord
-	(*SnapshotHeader)(nil),              // 12: rollcall.store.v1.SnapshotHeader
-	(*Ledgers)(nil),                     // 13: rollcall.store.v1.Ledgers
-	(*Ledger)(nil),                      // 14: rollcall.store.v1.Ledger
-	(*Cursor)(nil),                      // 15: rollcall.store.v1.Cursor
-	(*Pin)(nil),                         // 16: rollcall.store.v1.Pin
-	nil,                                 // 17: rollcall.store.v1.Command.PositionsEntry
-	nil,                                 // 18: rollcall.store.v1.Verdict.PositionsEntry
-	nil,                                 // 19: rollcall.store.v1.Judgement.PositionsEntry
-	(*v1.AnnounceRequest)(nil),          // 20: rollcall.v1.AnnounceRequest
-	(*v1.CampaignRequest)(nil),          // 21: rollcall.v1.CampaignRequest
-	(*v1.ResignRequest)(nil),            // 22: rollcall.v1.ResignRequest
-	(*v1.SetRoleDataRequest)(nil),       // 23: rollcall.v1.SetRoleDataRequest
-	(*v1.SetReadyRequest)(nil),          // 24: rollcall.v1.SetReadyRequest
-	(*v1.DrainRequest)(nil),             // 25: rollcall.v1.DrainRequest
-	(*v1.LeaveRequest)(nil),             // 26: rollcall.v1.LeaveRequest
-	(*v1.DrainMemberRequest)(nil),       // 27: rollcall.v1.DrainMemberRequest
-	(*v1.EvictMemberRequest)(nil),       // 28: rollcall.v1.EvictMemberRequest
-	(*v1.HandoverRoleRequest)(nil),      // 29: rollcall.v1.HandoverRoleRequest
-	(*v1.OverwriteRoleDataRequest)(nil), // 30: rollcall.v1.OverwriteRoleDataRequest
-	(*v1.RemoveRoleRequest)(nil),        // 31: rollcall.v1.RemoveRoleRequest
-	(*v1.AccessToken)(nil),              // 32: rollcall.v1.AccessToken
-	(*v1.RevokeTokenRequest)(nil),       // 33: rollcall.v1.RevokeTokenRequest
-	(*v1.HeartbeatDigest)(nil),          // 34: rollcall.v1.HeartbeatDigest
-	(*v1.Event)(nil),                    // 35: rollcall.v1.Event
-	(*v1.RegisterRequest)(nil),          // 36: rollcall.v1.RegisterRequest
-	(*timestamppb.Timestamp)(nil),       // 37: google.protobuf.Timestamp
-	(*v1.Change)(nil),                   // 38: rollcall.v1.Change
-	(*v1.Filter)(nil),                   // 39: rollcall.v1.Filter
+	(*LinkWork)(nil),                    // 2: rollcall.store.v1.LinkWork
+	(*MirrorBatch)(nil),                 // 3: rollcall.store.v1.MirrorBatch
+	(*LinkSecret)(nil),                  // 4: rollcall.store.v1.LinkSecret
+	(*Capacity)(nil),                    // 5: rollcall.store.v1.Capacity
+	(*Registration)(nil),                // 6: rollcall.store.v1.Registration
+	(*Rebalance)(nil),                   // 7: rollcall.store.v1.Rebalance
+	(*Verdicts)(nil),                    // 8: rollcall.store.v1.Verdicts
+	(*Verdict)(nil),                     // 9: rollcall.store.v1.Verdict
+	(*Judgements)(nil),                  // 10: rollcall.store.v1.Judgements
+	(*Judgement)(nil),                   // 11: rollcall.store.v1.Judgement
+	(*Roster)(nil),                      // 12: rollcall.store.v1.Roster
+	(*EndHold)(nil),                     // 13: rollcall.store.v1.EndHold
+	(*SnapshotRecord)(nil),              // 14: rollcall.store.v1.SnapshotRecord
+	(*SnapshotHeader)(nil),              // 15: rollcall.store.v1.SnapshotHeader
+	(*Ledgers)(nil),                     // 16: rollcall.store.v1.Ledgers
+	(*Ledger)(nil),                      // 17: rollcall.store.v1.Ledger
+	(*Cursor)(nil),                      // 18: rollcall.store.v1.Cursor
+	(*Pin)(nil),                         // 19: rollcall.store.v1.Pin
+	nil,                                 // 20: rollcall.store.v1.Command.PositionsEntry
+	nil,                                 // 21: rollcall.store.v1.Verdict.PositionsEntry
+	nil,                                 // 22: rollcall.store.v1.Judgement.PositionsEntry
+	(*v1.AnnounceRequest)(nil),          // 23: rollcall.v1.AnnounceRequest
+	(*v1.CampaignRequest)(nil),          // 24: rollcall.v1.CampaignRequest
+	(*v1.ResignRequest)(nil),            // 25: rollcall.v1.ResignRequest
+	(*v1.SetRoleDataRequest)(nil),       // 26: rollcall.v1.SetRoleDataRequest
+	(*v1.SetReadyRequest)(nil),          // 27: rollcall.v1.SetReadyRequest
+	(*v1.DrainRequest)(nil),             // 28: rollcall.v1.DrainRequest
+	(*v1.LeaveRequest)(nil),             // 29: rollcall.v1.LeaveRequest
+	(*v1.DrainMemberRequest)(nil),       // 30: rollcall.v1.DrainMemberRequest
+	(*v1.EvictMemberRequest)(nil),       // 31: rollcall.v1.EvictMemberRequest
+	(*v1.HandoverRoleRequest)(nil),      // 32: rollcall.v1.HandoverRoleRequest
+	(*v1.OverwriteRoleDataRequest)(nil), // 33: rollcall.v1.OverwriteRoleDataRequest
+	(*v1.RemoveRoleRequest)(nil),        // 34: rollcall.v1.RemoveRoleRequest
+	(*v1.AccessToken)(nil),              // 35: rollcall.v1.AccessToken
+	(*v1.RevokeTokenRequest)(nil),       // 36: rollcall.v1.RevokeTokenRequest
+	(*v1.SetLinkRequest)(nil),           // 37: rollcall.v1.SetLinkRequest
+	(*v1.RemoveLinkRequest)(nil),        // 38: rollcall.v1.RemoveLinkRequest
+	(*v1.HeartbeatDigest)(nil),          // 39: rollcall.v1.HeartbeatDigest
+	(*v1.Event)(nil),                    // 40: rollcall.v1.Event
+	(*v1.LinkCondition)(nil),            // 41: rollcall.v1.LinkCondition
+	(*v1.LinkHeartbeat)(nil),            // 42: rollcall.v1.LinkHeartbeat
+	(v1.Staging)(0),                     // 43: rollcall.v1.Staging
+	(*v1.Change)(nil),                   // 44: rollcall.v1.Change
+	(*v1.LinkCredentials)(nil),          // 45: rollcall.v1.LinkCredentials
+	(*v1.RegisterRequest)(nil),          // 46: rollcall.v1.RegisterRequest
+	(*timestamppb.Timestamp)(nil),       // 47: google.protobuf.Timestamp
+	(*v1.Filter)(nil),                   // 48: rollcall.v1.Filter
 }
 var file_rollcall_store_v1_store_proto_depIdxs = []int32{
-	2,  // 0: rollcall.store.v1.Command.capacity:type_name -> rollcall.store.v1.Capacity
-	17, // 1: rollcall.store.v1.Command.positions:type_name -> rollcall.store.v1.Command.PositionsEntry
-	3,  // 2: rollcall.store.v1.Command.register:type_name -> rollcall.store.v1.Registration
-	20, // 3: rollcall.store.v1.Command.announce:type_name -> rollcall.v1.AnnounceRequest
-	21, // 4: rollcall.store.v1.Command.campaign:type_name -> rollcall.v1.CampaignRequest
-	22, // 5: rollcall.store.v1.Command.resign:type_name -> rollcall.v1.ResignRequest
-	23, // 6: rollcall.store.v1.Command.set_role_data:type_name -> rollcall.v1.SetRoleDataRequest
-	24, // 7: rollcall.store.v1.Command.set_ready:type_name -> rollcall.v1.SetReadyRequest
-	25, // 8: rollcall.store.v1.Command.drain:type_name -> rollcall.v1.DrainRequest
-	26, // 9: rollcall.store.v1.Command.leave:type_name -> rollcall.v1.LeaveRequest
-	27, // 10: rollcall.store.v1.Command.drain_member:type_name -> rollcall.v1.DrainMemberRequest
-	28, // 11: rollcall.store.v1.Command.evict:type_name -> rollcall.v1.EvictMemberRequest
-	29, // 12: rollcall.store.v1.Command.handover:type_name -> rollcall.v1.HandoverRoleRequest
-	4,  // 13: rollcall.store.v1.Command.rebalance:type_name -> rollcall.store.v1.Rebalance
-	30, // 14: rollcall.store.v1.Command.overwrite_role_data:type_name -> rollcall.v1.OverwriteRoleDataRequest
-	31, // 15: rollcall.store.v1.Command.remove_role:type_name -> rollcall.v1.RemoveRoleRequest
-	32, // 16: rollcall.store.v1.Command.create_token:type_name -> rollcall.v1.AccessToken
-	33, // 17: rollcall.store.v1.Command.revoke_token:type_name -> rollcall.v1.RevokeTokenRequest
-	5,  // 18: rollcall.store.v1.Command.verdicts:type_name -> rollcall.store.v1.Verdicts
-	34, // 19: rollcall.store.v1.Command.digest:type_name -> rollcall.v1.HeartbeatDigest
-	7,  // 20: rollcall.store.v1.Command.judgements:type_name -> rollcall.store.v1.Judgements
-	35, // 21: rollcall.store.v1.Command.note:type_name -> rollcall.v1.Event
-	9,  // 22: rollcall.store.v1.Command.roster:type_name -> rollcall.store.v1.Roster
-	10, // 23: rollcall.store.v1.Command.end_hold:type_name -> rollcall.store.v1.EndHold
-	36, // 24: rollcall.store.v1.Registration.request:type_name -> rollcall.v1.RegisterRequest
-	29, // 25: rollcall.store.v1.Rebalance.moves:type_name -> rollcall.v1.HandoverRoleRequest
-	6,  // 26: rollcall.store.v1.Verdicts.verdicts:type_name -> rollcall.store.v1.Verdict
-	0,  // 27: rollcall.store.v1.Verdict.kind:type_name -> rollcall.store.v1.VerdictKind
-	37, // 28: rollcall.store.v1.Verdict.last_heard:type_name -> google.protobuf.Timestamp
-	18, // 29: rollcall.store.v1.Verdict.positions:type_name -> rollcall.store.v1.Verdict.PositionsEntry
-	8,  // 30: rollcall.store.v1.Judgements.judgements:type_name -> rollcall.store.v1.Judgement
-	19, // 31: rollcall.store.v1.Judgement.positions:type_name -> rollcall.store.v1.Judgement.PositionsEntry
-	12, // 32: rollcall.store.v1.SnapshotRecord.header:type_name -> rollcall.store.v1.SnapshotHeader
-	38, // 33: rollcall.store.v1.SnapshotRecord.state:type_name -> rollcall.v1.Change
-	13, // 34: rollcall.store.v1.SnapshotRecord.ledgers:type_name -> rollcall.store.v1.Ledgers
-	14, // 35: rollcall.store.v1.Ledgers.ledgers:type_name -> rollcall.store.v1.Ledger
-	39, // 36: rollcall.store.v1.Cursor.filter:type_name -> rollcall.v1.Filter
-	16, // 37: rollcall.store.v1.Cursor.pin:type_name -> rollcall.store.v1.Pin
-	38, // [38:38] is the sub-list for method output_type
-	38, // [38:38] is the sub-list for method input_type
-	38, // [38:38] is the sub-list for extension type_name
-	38, // [38:38] is the sub-list for extension extendee
-	0,  // [0:38] is the sub-list for field type_name
+	5,  // 0: rollcall.store.v1.Command.capacity:type_name -> rollcall.store.v1.Capacity
+	20, // 1: rollcall.store.v1.Command.positions:type_name -> rollcall.store.v1.Command.PositionsEntry
+	6,  // 2: rollcall.store.v1.Command.register:type_name -> rollcall.store.v1.Registration
+	23, // 3: rollcall.store.v1.Command.announce:type_name -> rollcall.v1.AnnounceRequest
+	24, // 4: rollcall.store.v1.Command.campaign:type_name -> rollcall.v1.CampaignRequest
+	25, // 5: rollcall.store.v1.Command.resign:type_name -> rollcall.v1.ResignRequest
+	26, // 6: rollcall.store.v1.Command.set_role_data:type_name -> rollcall.v1.SetRoleDataRequest
+	27, // 7: rollcall.store.v1.Command.set_ready:type_name -> rollcall.v1.SetReadyRequest
+	28, // 8: rollcall.store.v1.Command.drain:type_name -> rollcall.v1.DrainRequest
+	29, // 9: rollcall.store.v1.Command.leave:type_name -> rollcall.v1.LeaveRequest
+	30, // 10: rollcall.store.v1.Command.drain_member:type_name -> rollcall.v1.DrainMemberRequest
+	31, // 11: rollcall.store.v1.Command.evict:type_name -> rollcall.v1.EvictMemberRequest
+	32, // 12: rollcall.store.v1.Command.handover:type_name -> rollcall.v1.HandoverRoleRequest
+	7,  // 13: rollcall.store.v1.Command.rebalance:type_name -> rollcall.store.v1.Rebalance
+	33, // 14: rollcall.store.v1.Command.overwrite_role_data:type_name -> rollcall.v1.OverwriteRoleDataRequest
+	34, // 15: rollcall.store.v1.Command.remove_role:type_name -> rollcall.v1.RemoveRoleRequest
+	35, // 16: rollcall.store.v1.Command.create_token:type_name -> rollcall.v1.AccessToken
+	36, // 17: rollcall.store.v1.Command.revoke_token:type_name -> rollcall.v1.RevokeTokenRequest
+	37, // 18: rollcall.store.v1.Command.set_link:type_name -> rollcall.v1.SetLinkRequest
+	38, // 19: rollcall.store.v1.Command.remove_link:type_name -> rollcall.v1.RemoveLinkRequest
+	2,  // 20: rollcall.store.v1.Command.link_work:type_name -> rollcall.store.v1.LinkWork
+	8,  // 21: rollcall.store.v1.Command.verdicts:type_name -> rollcall.store.v1.Verdicts
+	39, // 22: rollcall.store.v1.Command.digest:type_name -> rollcall.v1.HeartbeatDigest
+	10, // 23: rollcall.store.v1.Command.judgements:type_name -> rollcall.store.v1.Judgements
+	40, // 24: rollcall.store.v1.Command.note:type_name -> rollcall.v1.Event
+	12, // 25: rollcall.store.v1.Command.roster:type_name -> rollcall.store.v1.Roster
+	13, // 26: rollcall.store.v1.Command.end_hold:type_name -> rollcall.store.v1.EndHold
+	3,  // 27: rollcall.store.v1.LinkWork.batch:type_name -> rollcall.store.v1.MirrorBatch
+	41, // 28: rollcall.store.v1.LinkWork.mirror_condition:type_name -> rollcall.v1.LinkCondition
+	42, // 29: rollcall.store.v1.LinkWork.heartbeat:type_name -> rollcall.v1.LinkHeartbeat
+	41, // 30: rollcall.store.v1.LinkWork.heartbeat_condition:type_name -> rollcall.v1.LinkCondition
+	43, // 31: rollcall.store.v1.MirrorBatch.staging:type_name -> rollcall.v1.Staging
+	44, // 32: rollcall.store.v1.MirrorBatch.changes:type_name -> rollcall.v1.Change
+	45, // 33: rollcall.store.v1.LinkSecret.credentials:type_name -> rollcall.v1.LinkCredentials
+	46, // 34: rollcall.store.v1.Registration.request:type_name -> rollcall.v1.RegisterRequest
+	32, // 35: rollcall.store.v1.Rebalance.moves:type_name -> rollcall.v1.HandoverRoleRequest
+	9,  // 36: rollcall.store.v1.Verdicts.verdicts:type_name -> rollcall.store.v1.Verdict
+	0,  // 37: rollcall.store.v1.Verdict.kind:type_name -> rollcall.store.v1.VerdictKind
+	47, // 38: rollcall.store.v1.Verdict.last_heard:type_name -> google.protobuf.Timestamp
+	21, // 39: rollcall.store.v1.Verdict.positions:type_name -> rollcall.store.v1.Verdict.PositionsEntry
+	11, // 40: rollcall.store.v1.Judgements.judgements:type_name -> rollcall.store.v1.Judgement
+	22, // 41: rollcall.store.v1.Judgement.positions:type_name -> rollcall.store.v1.Judgement.PositionsEntry
+	15, // 42: rollcall.store.v1.SnapshotRecord.header:type_name -> rollcall.store.v1.SnapshotHeader
+	44, // 43: rollcall.store.v1.SnapshotRecord.state:type_name -> rollcall.v1.Change
+	16, // 44: rollcall.store.v1.SnapshotRecord.ledgers:type_name -> rollcall.store.v1.Ledgers
+	4,  // 45: rollcall.store.v1.SnapshotRecord.link_secret:type_name -> rollcall.store.v1.LinkSecret
+	17, // 46: rollcall.store.v1.Ledgers.ledgers:type_name -> rollcall.store.v1.Ledger
+	48, // 47: rollcall.store.v1.Cursor.filter:type_name -> rollcall.v1.Filter
+	19, // 48: rollcall.store.v1.Cursor.pin:type_name -> rollcall.store.v1.Pin
+	49, // [49:49] is the sub-list for method output_type
+	49, // [49:49] is the sub-list for method input_type
+	49, // [49:49] is the sub-list for extension type_name
+	49, // [49:49] is the sub-list for extension extendee
+	0,  // [0:49] is the sub-list for field type_name
 }
 
 func init() { file_rollcall_store_v1_store_proto_init() }
@@ -1806,6 +2239,9 @@ func file_rollcall_store_v1_store_proto_init() {
 		(*Command_RemoveRole)(nil),
 		(*Command_CreateToken)(nil),
 		(*Command_RevokeToken)(nil),
+		(*Command_SetLink)(nil),
+		(*Command_RemoveLink)(nil),
+		(*Command_LinkWork)(nil),
 		(*Command_Verdicts)(nil),
 		(*Command_Digest)(nil),
 		(*Command_Judgements)(nil),
@@ -1813,10 +2249,18 @@ func file_rollcall_store_v1_store_proto_init() {
 		(*Command_Roster)(nil),
 		(*Command_EndHold)(nil),
 	}
-	file_rollcall_store_v1_store_proto_msgTypes[10].OneofWrappers = []any{
+	file_rollcall_store_v1_store_proto_msgTypes[1].OneofWrappers = []any{
+		(*LinkWork_Batch)(nil),
+		(*LinkWork_MirrorCondition)(nil),
+		(*LinkWork_Heartbeat)(nil),
+		(*LinkWork_HeartbeatCondition)(nil),
+		(*LinkWork_Checkpoint)(nil),
+	}
+	file_rollcall_store_v1_store_proto_msgTypes[13].OneofWrappers = []any{
 		(*SnapshotRecord_Header)(nil),
 		(*SnapshotRecord_State)(nil),
 		(*SnapshotRecord_Ledgers)(nil),
+		(*SnapshotRecord_LinkSecret)(nil),
 		(*SnapshotRecord_End)(nil),
 	}
 	type x struct{}
@@ -1825,7 +2269,7 @@ func file_rollcall_store_v1_store_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_rollcall_store_v1_store_proto_rawDesc), len(file_rollcall_store_v1_store_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   19,
+			NumMessages:   22,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
