@@ -110,8 +110,8 @@ func conclude(passed, failed int) error {
 }
 
 func describe(operations map[history.Outcome]int) string {
-	ok, failed, unknown := operations[history.OK], operations[history.Failed], operations[history.Unknown]
-	return fmt.Sprintf("%d operations checked (%d succeeded, %d refused, %d unknown)", ok+failed+unknown, ok, failed, unknown)
+	return fmt.Sprintf("%d acknowledged operations checked (and %d refused, %d of unknown outcome)",
+		operations[history.OK], operations[history.Failed], operations[history.Unknown])
 }
 
 // explain gives each check's first violation, and where the rest is.
