@@ -63,3 +63,30 @@ check-generated: proto
 $(TOOLS)/buf: tools/go.mod
 	GOBIN=$(CURDIR)/$(TOOLS) go -C tools install tool
 	touch $@
+
+.PHONY: dist fixtures test-install test-node test-deploy
+
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
+PLATFORMS ?= linux-amd64 linux-arm64 darwin-amd64 darwin-arm64
+DIST ?= dist
+
+dist:
+	mkdir -p "$(DIST)"
+	for platform in $(PLATFORMS); do \
+		CGO_ENABLED=0 GOOS=$${platform%-*} GOARCH=$${platform#*-} go build -trimpath -o "$(DIST)/controller-$$platform" \
+			-ldflags "-s -w -X $$(go list -m)/internal/version.release=$(VERSION)" ./cmd/controller || exit; \
+	done
+	cd "$(DIST)" && $(if $(shell command -v sha256sum),sha256sum,shasum -a 256) $(addprefix controller-,$(PLATFORMS)) > SHA256SUMS
+
+# Writes the fixtures of the present format. Those of a released format must never be made again.
+fixtures:
+	go test -count=1 -run Fixtures ./test/recovery -write-fixtures
+
+test-install:
+	go test -tags tools -count=1 -run Install ./test/tools
+
+test-node:
+	go test -tags tools -count=1 -run NodeJS ./test/tools
+
+test-deploy:
+	go test -tags tools -count=1 -run Deploy ./test/tools ./test/deploy
