@@ -46,9 +46,10 @@ func BenchmarkAcceptItems(b *testing.B) {
 		watcher.Kill()
 
 		filler := register(b, f.reader.Conn(), "filler")
-		for !snapshotting(c) {
-			filler.churn(b, f.reader.Conn(), 16, 16_000)
-		}
+		await(b, "a snapshot to begin", func() bool {
+			filler.churn(b, f.reader.Conn(), 200, 16_000)
+			return snapshotting(c)
+		})
 		start = time.Now()
 		await(b, "snapshots to finish", func() bool { return !snapshotting(c) })
 		reportTime(b, "snapshot", time.Since(start))
@@ -70,7 +71,7 @@ func BenchmarkAcceptItems(b *testing.B) {
 // snapshotting reports whether any node is writing a snapshot.
 func snapshotting(c *harness.Cluster) bool {
 	return slices.ContainsFunc(c.Nodes, func(n *harness.Node) bool {
-		unfinished, _ := filepath.Glob(filepath.Join(n.Dir, "snapshot*.partial")) // The pattern is well formed.
+		unfinished, _ := filepath.Glob(filepath.Join(n.Dir, "*", "snapshot*.partial")) // The pattern is well formed.
 		return len(unfinished) > 0
 	})
 }

@@ -21,7 +21,8 @@ import (
 	"github.com/rollcall/rollcall/test/harness"
 )
 
-// Each benchmark runs a whole scenario and reports figures of its own, so -benchtime=1x is enough.
+// Each benchmark runs one whole scenario, whatever b.N is, and reports figures of its own. Run them
+// with -benchtime=1x.
 
 var (
 	itemCount  = flag.Int("items", 1_000_000, "how many items BenchmarkAcceptItems announces")
@@ -30,11 +31,7 @@ var (
 
 // measure runs a scenario on a new cluster with default settings.
 func measure(b *testing.B, options harness.Options, run func(c *harness.Cluster)) {
-	for b.Loop() {
-		c := harness.New(b, options)
-		run(c)
-		c.KillAll()
-	}
+	run(harness.New(b, options))
 	b.ReportMetric(0, "ns/op")
 }
 

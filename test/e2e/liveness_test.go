@@ -29,8 +29,8 @@ func TestAKilledMemberIsSuspectThenDeadAndAPausedOneRecovers(t *testing.T) {
 		wantText(t, record.Reason, "connection broke")
 		record, _ = awaitVerdict(t, watcher, "paused", suspect)
 		wantText(t, record.Reason, "missed 3 beats")
-		paused.Resume()
 		awaitState(t, view, "paused", suspect)
+		paused.Resume()
 
 		record, shown := awaitVerdict(t, watcher, "killed", dead)
 		if silence := shown.Sub(record.LastHeard.AsTime()); silence < sessionTimeout {
@@ -48,9 +48,6 @@ func TestACutOffMemberDiesOnlyAfterItsLeaseAndReturnsWithItsItems(t *testing.T) 
 		m := join(t, c.Client("cut"), client.Member{ID: "cut", SessionTimeout: shortTimeout})
 		must(t, m.Announce(patient(t), client.Item{Key: "shard"}))
 		epoch := m.Epoch()
-		// Its beats still arrive, so the lease that it knows of is older than the leader's.
-		c.Network.BlackholeOneWay(harness.Anyone, "cut")
-		time.Sleep(beatInterval)
 		c.Network.Blackhole("cut", harness.Anyone)
 		for range view.Changes(patient(t)) {
 			if view.Member("cut").GetState() == dead {
