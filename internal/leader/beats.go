@@ -13,7 +13,7 @@ import (
 )
 
 // maxStreamRounds is how many rounds a stream waits for a silent member's "heard again" to commit.
-// Longer would keep the other members' beats on that stream from being read.
+// Longer would keep the other members' beats on that stream from being answered.
 const maxStreamRounds = 4
 
 func beatOf(r *pb.HeartbeatRequest, stream uint64) (membership.Beat, *fault.Error) {
@@ -54,7 +54,7 @@ func (t *Term) renew(ctx context.Context, beat membership.Beat) (interval time.D
 			return interval, nil
 		}
 		if refusal == nil {
-			if err := t.awaitRound(ctx); err != nil {
+			if err := t.awaitRound(ctx, t.nextRound()); err != nil {
 				return 0, err
 			}
 		}
@@ -62,17 +62,21 @@ func (t *Term) renew(ctx context.Context, beat membership.Beat) (interval time.D
 	return 0, refusal
 }
 
-// awaitRound returns when a majority of voters has confirmed the term in a round begun after the call.
-func (t *Term) awaitRound(ctx context.Context) error {
+// nextRound returns a channel that is closed when a majority of voters has confirmed the term in a
+// round begun after the call.
+func (t *Term) nextRound() <-chan struct{} {
 	t.mu.Lock()
+	defer t.mu.Unlock()
 	if t.round == nil {
 		t.round = make(chan struct{})
 	}
 	if t.detector.Idle() {
 		signal(t.watchWake)
 	}
-	round := t.round
-	t.mu.Unlock()
+	return t.round
+}
+
+func (t *Term) awaitRound(ctx context.Context, round <-chan struct{}) error {
 	select {
 	case <-round:
 		return nil
@@ -100,11 +104,12 @@ func (t *Term) SetEvicted(id string, epoch uint64, evicted bool) {
 	t.withDetector(func(d *membership.Detector) { d.SetEvicted(id, epoch, evicted) })
 }
 
-// A Stream is the leader's end of one Session. It is not safe for concurrent use.
+// A Stream is the leader's end of one Session. It is safe for concurrent use.
 type Stream struct {
 	term *Term
 	id   uint64
-	// told holds the members that beat here, and the interval that each was last told.
+	// told holds the members that beat here, and the interval that each was last told. The term's
+	// mutex guards it.
 	told    map[string]toldInterval
 	pruneAt int
 }
@@ -126,8 +131,16 @@ type notedBeat struct {
 	acknowledged bool
 }
 
-// Beat notes a request's beats, and answers once they may be acknowledged.
-func (s *Stream) Beat(ctx context.Context, r *pb.SessionRequest) (*pb.SessionResponse, error) {
+// Noted is a request whose beats have been heard, and await their answer.
+type Noted struct {
+	sequence uint64
+	beats    []notedBeat
+	round    <-chan struct{}
+}
+
+// Note tells the detector of a request's beats. It does not wait, so requests that are noted close
+// together share a round.
+func (s *Stream) Note(r *pb.SessionRequest) *Noted {
 	beats := make([]notedBeat, len(r.Beats))
 	for i, request := range r.Beats {
 		beats[i].Beat, beats[i].refusal = beatOf(request, s.id)
@@ -147,21 +160,31 @@ func (s *Stream) Beat(ctx context.Context, r *pb.SessionRequest) (*pb.SessionRes
 			s.pruneAt = 2 * len(s.told)
 		}
 	})
-	for rounds, waiting := 0, true; waiting && rounds < maxStreamRounds; rounds++ {
-		if err := s.term.awaitRound(ctx); err != nil {
+	return &Noted{r.Sequence, beats, s.term.nextRound()}
+}
+
+// Answer blocks until the beats may be acknowledged.
+func (s *Stream) Answer(ctx context.Context, noted *Noted) (response *pb.SessionResponse, err error) {
+	for rounds, round := 1, noted.round; ; rounds, round = rounds+1, s.term.nextRound() {
+		if err := s.term.awaitRound(ctx, round); err != nil {
 			return nil, err
 		}
-		waiting = false
 		s.term.withDetector(func(d *membership.Detector) {
-			for i := range beats {
-				if b := &beats[i]; b.refusal == nil {
+			waiting := false
+			for i := range noted.beats {
+				if b := &noted.beats[i]; b.refusal == nil {
 					b.acknowledged, b.refusal = d.Acknowledge(b.ID, b.Epoch)
 					waiting = waiting || !b.acknowledged && b.refusal == nil
 				}
 			}
+			if !waiting || rounds == maxStreamRounds {
+				response = &pb.SessionResponse{Sequence: noted.sequence, Results: s.results(noted.beats)}
+			}
 		})
+		if response != nil {
+			return response, nil
+		}
 	}
-	return &pb.SessionResponse{Sequence: r.Sequence, Results: s.results(beats)}, nil
 }
 
 func (s *Stream) results(beats []notedBeat) (results []*pb.BeatResult) {

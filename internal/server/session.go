@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"sync/atomic"
 	"time"
 
 	"github.com/rollcall/rollcall/internal/fault"
@@ -11,8 +12,12 @@ import (
 	pb "github.com/rollcall/rollcall/proto/rollcall/v1"
 )
 
-// partingTime is how long a relay waits for the leader to take its report of a broken connection.
-const partingTime = time.Second
+const (
+	// partingTime is how long a relay waits for the leader to take its report of a broken connection.
+	partingTime = time.Second
+	// maxUnanswered is how many requests of a Session may await their round. Further ones are not read.
+	maxUnanswered = 128
+)
 
 func (s *memberService) Session(stream pb.Members_SessionServer) error {
 	n := s.node
@@ -50,27 +55,51 @@ func (n *node) broke(stream pb.Members_SessionServer, err error) bool {
 	return !errors.Is(err, io.EOF) && stream.Context().Err() != nil && !n.stopping.Load() && !visitOf(stream.Context()).conn.Dropped()
 }
 
+// serveSession notes beats as they arrive, also while earlier ones await their answer.
 func (n *node) serveSession(stream pb.Members_SessionServer, beats *leader.Stream) error {
-	relayed := false
-	for {
-		request, err := stream.Recv()
-		if err == nil {
-			if relayed = relayed || request.Relayed; request.Broken {
-				beats.Break()
-				return nil
+	ctx, unanswered := stream.Context(), make(chan *leader.Noted, maxUnanswered)
+	// After a goodbye, or through a relay, the end of the connection says nothing about the members.
+	var excused atomic.Bool
+	var ended error // Set before unanswered is closed.
+	// The reader ends with the stream, which is when this function returns.
+	go func() {
+		defer close(unanswered)
+		for ended == nil {
+			request, err := stream.Recv()
+			if request.GetRelayed() || errors.Is(err, io.EOF) {
+				excused.Store(true)
 			}
-			var response *pb.SessionResponse
-			if response, err = beats.Beat(stream.Context(), request); err == nil {
+			if ended = err; err != nil {
+				return
+			}
+			if request.Broken {
+				beats.Break()
+				return
+			}
+			select {
+			case unanswered <- beats.Note(request):
+			case <-ctx.Done():
+				ended = ctx.Err()
+			}
+		}
+	}()
+	answerAll := func() error {
+		for noted := range unanswered {
+			response, err := beats.Answer(ctx, noted)
+			if err == nil {
 				err = stream.Send(response)
 			}
-		}
-		if err != nil {
-			if !relayed && n.broke(stream, err) {
-				beats.Break()
+			if err != nil {
+				return err
 			}
-			return unless(io.EOF, err)
 		}
+		return ended
 	}
+	err := answerAll()
+	if !excused.Load() && n.broke(stream, err) {
+		beats.Break()
+	}
+	return unless(io.EOF, err)
 }
 
 // relaySession passes a Session on to the leader, for as long as that node leads.
@@ -95,27 +124,48 @@ func (n *node) relaySession(stream pb.Members_SessionServer, r *role) error {
 	if err != nil {
 		return lost(err)
 	}
-	for relayed := false; ; {
-		request, err := stream.Recv()
-		if err == nil {
-			if request.Relayed && r.Observer {
-				return errNotLeader // Observers do not relay for each other.
-			}
-			relayed, request.Relayed = relayed || request.Relayed, true
-			_ = up.Send(request) // If it fails, Recv gives the cause.
-			var response *pb.SessionResponse
-			if response, err = up.Recv(); err != nil {
-				return lost(err)
-			}
-			response.Leader = r.Leader
-			err = stream.Send(response)
+	refusal := make(chan error, 1)
+	// The sender ends with the stream, which is when this function returns.
+	go func() {
+		if err := n.relayRequests(ctx, stream, up, r.Observer); err != nil {
+			refusal <- err
+			cancel()
+		}
+	}()
+	for {
+		response, err := up.Recv()
+		if errors.Is(err, io.EOF) { // The leader has taken the goodbye, or the report.
+			return nil
 		}
 		if err != nil {
-			if !relayed && n.broke(stream, err) && up.Send(&pb.SessionRequest{Relayed: true, Broken: true}) == nil {
-				_, _ = up.Recv() // The leader ends the stream once it has taken the report.
+			select {
+			case err = <-refusal:
+				return err
+			default:
+				return lost(err)
 			}
-			return unless(io.EOF, err)
 		}
+		response.Leader = r.Leader
+		_ = stream.Send(response) // If it fails, the sender finds out why.
+	}
+}
+
+// relayRequests sends a Session's requests on without waiting for answers, and then how it ended.
+func (n *node) relayRequests(ctx context.Context, stream pb.Members_SessionServer, up pb.Members_SessionClient, observer bool) error {
+	for relayed := false; ; {
+		request, err := stream.Recv()
+		switch {
+		case errors.Is(err, io.EOF):
+			return up.CloseSend()
+		case err != nil && ctx.Err() == nil && !relayed && n.broke(stream, err):
+			return up.Send(&pb.SessionRequest{Relayed: true, Broken: true})
+		case err != nil:
+			return err
+		case request.Relayed && observer:
+			return errNotLeader // Observers do not relay for each other.
+		}
+		relayed, request.Relayed = relayed || request.Relayed, true
+		_ = up.Send(request) // If it fails, Recv gives the cause.
 	}
 }
 

@@ -207,3 +207,28 @@ func TestFetchEndsWhenItsNodeIsOutOfTouch(t *testing.T) {
 		}
 	}
 }
+
+// A stream that was served one request to a round would fall behind a client that sends more often.
+func TestTheRequestsOfASessionShareRounds(t *testing.T) {
+	_, nodes := everyKind(t)
+	for _, n := range nodes {
+		const requests = 10_000
+		epoch := register(t, nodes[0], n.Name)
+		ctx, cancel := context.WithTimeout(t.Context(), harness.Patience)
+		defer cancel()
+		stream, err := pb.NewMembersClient(n.Conn()).Session(ctx)
+		harness.Must(t, err)
+		for i := range uint64(requests) {
+			harness.Must(t, stream.Send(&pb.SessionRequest{Sequence: i, Beats: []*pb.HeartbeatRequest{{Id: n.Name, Incarnation: n.Name, Epoch: epoch}}}))
+		}
+		harness.Must(t, stream.CloseSend())
+		for i := range uint64(requests) {
+			if ack, err := stream.Recv(); err != nil || ack.Sequence != i {
+				t.Fatalf("answer %d through %s: %v, %v", i, n.Name, ack, err)
+			}
+		}
+		if _, err := stream.Recv(); !errors.Is(err, io.EOF) {
+			t.Errorf("after the goodbye: %v", err)
+		}
+	}
+}
