@@ -59,6 +59,7 @@ type run struct {
 	*history.Recorder
 	*cluster
 	network *network
+	stints  stints
 
 	// work ends when the workloads must stop, and ctx once the readers of the feed have seen all of it.
 	work, ctx      context.Context
@@ -106,6 +107,7 @@ func (r *run) exercise(chosen []string) {
 	work, finish := context.WithCancel(ctx)
 	defer finish()
 	r.ctx, r.work = ctx, work
+	r.stints.begin(work)
 	defer r.tasks.Wait()
 	defer r.working.Wait()
 	defer stop()

@@ -44,12 +44,14 @@ type process struct {
 	*run
 	dice
 	name string
+	// work is the run's, or a stint of it.
+	work context.Context
 	// node is the one that it talks to, or zero.
 	node int32
 }
 
 func (r *run) process(name string) *process {
-	return &process{run: r, dice: newDice(r.Seed, name), name: name}
+	return &process{run: r, dice: newDice(r.Seed, name), name: name, work: r.work}
 }
 
 // spawn starts a process.

@@ -96,13 +96,20 @@ func (p *process) view(group string) {
 	}
 }
 
+// era counts the new histories so far.
+func (r *run) era() (count int) {
+	r.Edit(func(h *history.History) { count = len(h.Breaks) })
+	return count
+}
+
 func readLeaders(p *process, conn grpc.ClientConnInterface) {
 	var last history.Leader
 	p.every(leaderLookPause, func() {
 		ctx, cancel := context.WithTimeout(p.work, callTimeout)
 		defer cancel()
+		era := p.era()
 		answer, err := pb.NewClusterClient(conn).GetLeader(ctx, &pb.GetLeaderRequest{})
-		if word := (history.Leader{Node: p.node, Leader: answer.GetLeaderId(), Cluster: answer.GetClusterId(), Term: answer.GetTerm()}); err == nil && word != last {
+		if word := (history.Leader{Node: p.node, Leader: answer.GetLeaderId(), Cluster: answer.GetClusterId(), Term: answer.GetTerm(), Era: era}); err == nil && word != last && p.era() == era {
 			last = word
 			p.Edit(func(h *history.History) { h.Leaders = append(h.Leaders, word) })
 		}

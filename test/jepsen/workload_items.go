@@ -3,6 +3,7 @@
 package jepsen
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"fmt"
@@ -31,10 +32,12 @@ const (
 // writes by hand, and sends them again through other nodes.
 func init() {
 	workloads = append(workloads, workload{kinds: []history.Kind{history.Announce, history.Resend, history.ReadItem}, start: func(r *run) {
-		r.spawn("announcer", announce)
-		r.spawn("resender", resend)
+		r.spawn("announcer", func(p *process) { p.byStints(announce) })
+		r.spawn("resender", func(p *process) { p.byStints(resend) })
 		for _, n := range r.nodes {
-			r.spawnAt(n, "item-reader", readItems)
+			r.spawnAt(n, "item-reader", func(p *process, conn grpc.ClientConnInterface) {
+				p.byStints(func(p *process) { readItems(p, conn) })
+			})
 		}
 	}})
 }
@@ -46,6 +49,7 @@ func announce(p *process) {
 	if err != nil {
 		return
 	}
+	defer p.retire(m.Leave)
 	ballastAt := p.Now()
 	p.every(announcePause, func() {
 		items := []client.Item{{Key: p.key(p.name), Value: p.value()}}
@@ -73,6 +77,7 @@ func resend(p *process) {
 		nodes = append(nodes, pb.NewMembersClient(conn))
 	}
 	s := &session{process: p, id: p.name, group: "items", incarnation: rand.Text(), timeout: announcerTimeout}
+	defer p.retire(s.leave)
 	var sequence uint64
 	p.every(announcePause, func() {
 		if s.members = pick(p.dice, nodes...); s.Epoch == 0 {
@@ -114,7 +119,7 @@ func readItems(p *process, conn grpc.ClientConnInterface) {
 				op.Value += it.Value
 			}
 			op.Revision = list.GetRevision()
-			return err
+			return cmp.Or(err, p.work.Err()) // After the stint, the member may have left.
 		})
 	})
 }

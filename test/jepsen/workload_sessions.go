@@ -38,7 +38,7 @@ func init() {
 				})
 			})
 		}
-		r.working.Go(r.process("probe").probe)
+		r.working.Go(func() { r.process("probe").byStints((*process).probe) })
 	}})
 }
 
@@ -86,6 +86,16 @@ func (s *session) sendBeat(ctx context.Context) error {
 	return err
 }
 
+func (s *session) leave(ctx context.Context) error {
+	if s.Epoch == 0 {
+		return nil
+	}
+	s.Until = min(s.Until, s.Now())
+	s.update(s.Lease)
+	_, err := s.members.Leave(ctx, &pb.LeaveRequest{Id: s.id, Epoch: s.Epoch, Incarnation: s.incarnation})
+	return err
+}
+
 // live is one process's life: it registers, and beats so many times or, if that is negative, until it is dead.
 func (p *process) live(conn grpc.ClientConnInterface, timeout time.Duration, beats int) {
 	s := &session{process: p, members: pb.NewMembersClient(conn), id: p.name, group: churnGroup, incarnation: rand.Text(), timeout: timeout}
@@ -109,6 +119,7 @@ func (p *process) live(conn grpc.ClientConnInterface, timeout time.Duration, bea
 // probe keeps showing whether a leader works: it has a beat acknowledged, and then a write that changes nothing.
 func (p *process) probe() {
 	s := &session{process: p, id: p.name, group: "probes", incarnation: rand.Text(), timeout: time.Minute}
+	defer p.retire(s.leave)
 	for err := errUnsure; sleep(p.work, check.ProbePause); {
 		if err != nil {
 			s.members = pb.NewMembersClient(pick(p.dice, p.voters...).direct)

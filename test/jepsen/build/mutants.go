@@ -41,6 +41,8 @@ var Mutants = []Mutant{
 		Patch{"membership/machine_roles.go", "role.GetPrimary() == member.Id && role.Token == token", "role != nil && Candidacy(role, member.Id) != nil"}},
 	{"divergent-replica", "a replica stores its own clock's reading", "none", []string{"one-feed", "replicas"},
 		Patch{"membership/machine.go", "timestamppb.New(time.Unix(0, c.Time))", "timestamppb.New(time.Now())"}},
+	{"no-jump", "a new history goes on from the revision that it kept", "restore", []string{"new-history"},
+		Patch{"membership/snapshot.go", "m.state.Advance(uint64(now.UnixMicro()))", ""}},
 	{"long-lease", "the Go client counts its lease from the answer", "delay", []string{"not-early"},
 		Patch{"client/member.go", "end := sent.Add(", "end := time.Now().Add("}},
 }

@@ -77,6 +77,7 @@ var checks = []struct {
 	{"not-late", "under a working leader a silent member is dead in time", notLate, false},
 	{"spared", "a member that keeps trying keeps its epoch", spared, false},
 	{"one-leader", "there is one cluster, and one leader a term", oneLeader, false},
+	{"new-history", "a restore or a recovery loses only what it said, ends every epoch and grant, and goes on above them", newHistory, false},
 	{"replicas", "the voters' disks end byte-equal, and hold every acknowledged write", replicas, true},
 	{"recovery", "service returns after faults, and no node crashes", recovery, false},
 	{"vigour", "enough operations succeeded, every fault fired, and the feed was seen", vigour, true},

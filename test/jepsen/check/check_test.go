@@ -138,7 +138,7 @@ func violations(h *history.History, name string, patience time.Duration) string 
 func TestGoodHistoryPassesEveryCheck(t *testing.T) {
 	verdict := All(good(), time.Minute)
 	for _, r := range verdict.Results {
-		if len(r.Violations) > 0 || r.Judged == 0 {
+		if len(r.Violations) > 0 || r.Judged == 0 && r.Name != "new-history" {
 			t.Errorf("%s judged %d things and found %q", r.Name, r.Judged, r.Violations)
 		}
 	}
@@ -196,21 +196,29 @@ func TestBadHistories(t *testing.T) {
 		"no death": {"not-late", "b fell silent", func(h *H) {
 			h.Silences = []history.Silence{{Member: "b", Epoch: 3, Since: 100 * ms, Timeout: time.Second}}
 		}},
-		"a run of leaders":      {"not-late", "several leaders' work", succession},
-		"a steady member dies":  {"spared", "a kept trying", func(h *H) { h.Leases[0].Steady = true }},
-		"two leaders":           {"one-leader", "both led term 2", func(h *H) { h.Leaders[1].Leader = 2 }},
-		"two leaders' events":   {"one-leader", "both led term 2", func(h *H) { change(h, 1).Events = leads("node 3 leads term 2") }},
-		"two clusters":          {"one-leader", "in cluster d", func(h *H) { h.Leaders[1].Cluster = "d" }},
-		"unequal replicas":      {"replicas", "differ", func(h *H) { h.Replicas[1].Bytes = "other" }},
-		"a short replica":       {"replicas", "ends at revision 8", func(h *H) { h.Replicas[1].Revision = 8 }},
-		"equally wrong":         {"replicas", "what the feed told", func(h *H) { h.Replicas[0].Digest, h.Replicas[1].Digest = 1, 1 }},
-		"no replica":            {"replicas", "no replica", func(h *H) { h.Replicas = nil }},
-		"no recovery":           {"recovery", "no quorum", func(h *H) { h.Recoveries[0].Problem = "no quorum" }},
-		"a slow recovery":       {"recovery", "did not return", func(h *H) { h.Recoveries[0].Until = time.Minute }},
-		"a crash":               {"recovery", "exited", func(h *H) { h.Troubles = []string{"node-1 exited"} }},
-		"too few operations":    {"vigour", "only", func(h *H) { h.Length = time.Minute }},
-		"a kind never succeeds": {"vigour", "kind beat", func(h *H) { h.Expected = append(h.Expected, history.Beat) }},
-		"a dud":                 {"vigour", "did not fire", func(h *H) { h.Faults[0].Fired = false }},
+		"a run of leaders":        {"not-late", "several leaders' work", succession},
+		"a steady member dies":    {"spared", "a kept trying", func(h *H) { h.Leases[0].Steady = true }},
+		"two leaders":             {"one-leader", "both led term 2", func(h *H) { h.Leaders[1].Leader = 2 }},
+		"two leaders' events":     {"one-leader", "both led term 2", func(h *H) { change(h, 1).Events = leads("node 3 leads term 2") }},
+		"two clusters":            {"one-leader", "in cluster d", func(h *H) { h.Leaders[1].Cluster = "d" }},
+		"a backup that is behind": {"new-history", "was lost", func(h *H) { restore(h).Promised = 400 * ms }},
+		"a restore drops data":    {"new-history", "x had the data", func(h *H) { delete(restore(h).Record.Roles, "x") }},
+		"a restore drops items":   {"new-history", "a is not as it was", func(h *H) { clear(restore(h).Record.Items) }},
+		"no jump":                 {"new-history", "not below", func(h *H) { restore(h).Record.Revision = 8 }},
+		"an epoch goes on":        {"new-history", "goes on", func(h *H) { restore(h).Record.Members["b"] = model.Member{Epoch: 3, State: alive} }},
+		"an old token writes":     {"new-history", "from before", func(h *H) { restore(h); h.Ops[opTokenWrite].Span = span(2900, 2910) }},
+		"a lost write is read":    {"linearizable", "role job is not", func(h *H) { restore(h); h.Ops[len(h.Ops)-1].Value = "v3" }},
+		"no hold":                 {"one-holder", "b was held", func(h *H) { restore(h); h.Leases[3].From = 2400 * ms }},
+		"unequal replicas":        {"replicas", "differ", func(h *H) { h.Replicas[1].Bytes = "other" }},
+		"a short replica":         {"replicas", "ends at revision 8", func(h *H) { h.Replicas[1].Revision = 8 }},
+		"equally wrong":           {"replicas", "what the feed told", func(h *H) { h.Replicas[0].Digest, h.Replicas[1].Digest = 1, 1 }},
+		"no replica":              {"replicas", "no replica", func(h *H) { h.Replicas = nil }},
+		"no recovery":             {"recovery", "no quorum", func(h *H) { h.Recoveries[0].Problem = "no quorum" }},
+		"a slow recovery":         {"recovery", "did not return", func(h *H) { h.Recoveries[0].Until = time.Minute }},
+		"a crash":                 {"recovery", "exited", func(h *H) { h.Troubles = []string{"node-1 exited"} }},
+		"too few operations":      {"vigour", "only", func(h *H) { h.Length = time.Minute }},
+		"a kind never succeeds":   {"vigour", "kind beat", func(h *H) { h.Expected = append(h.Expected, history.Beat) }},
+		"a dud":                   {"vigour", "did not fire", func(h *H) { h.Faults[0].Fired = false }},
 		"an unseen feed": {"vigour", "missed 990", func(h *H) {
 			h.Resets = append(h.Resets, history.Reset{Record: &model.Record{Revision: 1000}})
 		}},
@@ -226,6 +234,31 @@ func TestBadHistories(t *testing.T) {
 		if !tripped[c.name] {
 			t.Errorf("no bad history trips %s", c.name)
 		}
+	}
+}
+
+// restore goes back to revision 6 at 2 s, which loses the job's data. Then b registers anew.
+func restore(h *history.History) *history.Break {
+	record := model.New()
+	for revision := range 6 {
+		record.Apply(change(h, revision+1))
+	}
+	record.Apply(&pb.Change{Revision: 1000, Members: append(member("a", 2, dead), member("b", 3, dead)...), Roles: []*pb.Role{{Name: "job"}}})
+	h.Breaks = []history.Break{{Span: span(2000, 2100), Kept: 6, Promised: 250 * ms, Record: record}}
+	h.Resets = append(h.Resets, history.Reset{Seen: 2200 * ms, Record: record.Clone()})
+	h.Changes = append(h.Changes, history.Change{Seen: 2600 * ms, Step: history.Step{Change: &pb.Change{Revision: 1001, Members: member("b", 1001, alive)}}})
+	h.Leases = append(h.Leases, history.Lease{Span: span(2600, 3500), Member: "b", Epoch: 1001})
+	h.Leaders = append(h.Leaders, history.Leader{Node: 2, Leader: 2, Cluster: "c", Term: 2, Era: 1})
+	h.Faults = append(h.Faults, history.Fault{Span: span(2000, 2700), Fired: true, CutsMembers: true})
+	h.Ops = append(h.Ops, history.Op{Span: span(2300, 2310), Kind: history.Read, Key: "job", Outcome: history.OK})
+	return &h.Breaks[0]
+}
+
+func TestARestoreMayLoseWhatItSaid(t *testing.T) {
+	h := good()
+	restore(h)
+	if verdict := All(h, time.Minute); verdict.Failed() != nil {
+		t.Error(verdict.Results)
 	}
 }
 

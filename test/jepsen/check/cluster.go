@@ -20,22 +20,23 @@ const (
 )
 
 func oneLeader(t *trial, r *Result) {
-	leaders := map[uint64]int32{}
-	named := func(term uint64, leader int32) {
-		leaders[term] = cmp.Or(leaders[term], leader)
-		r.expect(leaders[term] == leader, "nodes %d and %d both led term %d", leaders[term], leader, term)
+	leaders := map[history.Leader]int32{}
+	named := func(l history.Leader) {
+		term := history.Leader{Era: l.Era, Term: l.Term}
+		leaders[term] = cmp.Or(leaders[term], l.Leader)
+		r.expect(leaders[term] == l.Leader, "nodes %d and %d both led term %d", leaders[term], l.Leader, l.Term)
 	}
 	for _, l := range t.Leaders {
-		named(l.Term, l.Leader)
+		named(l)
 		r.expect(l.Cluster == t.Leaders[0].Cluster, "node %d is in cluster %s, not %s", l.Node, l.Cluster, t.Leaders[0].Cluster)
 	}
 	for _, c := range t.Changes {
 		for _, e := range c.Step.Events {
 			if e.Kind == pb.EventKind_EVENT_KIND_LEADER {
-				var l history.Leader
+				l := history.Leader{Era: t.era(c.Step.Revision)}
 				_, err := fmt.Sscanf(e.Reason, "node %d leads term %d", &l.Leader, &l.Term)
 				r.expect(err == nil, "the event %q names no leader", e.Reason)
-				named(l.Term, l.Leader)
+				named(l)
 			}
 		}
 	}
@@ -64,7 +65,7 @@ func vigour(t *trial, r *Result) {
 	}
 	var known, missed, previous uint64
 	for m := range t.moments {
-		if known > 0 {
+		if known > 0 && t.era(previous) == t.era(m.Revision) {
 			missed += m.Revision - previous - 1
 		}
 		known, previous = known+1, m.Revision

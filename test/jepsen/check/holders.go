@@ -49,7 +49,7 @@ func oneHolder(t *trial, r *Result) {
 
 func notEarly(t *trial, r *Result) {
 	for _, c := range t.claims() {
-		if ended, over := t.ends[c.holding]; over {
+		if ended, over := t.ends[c.holding]; over && t.era(ended.revision) == t.era(c.number) { // A new history ends all at once, and then waits.
 			r.expect(c.Until <= ended.seen, "%s was held under %d during %v, but a reader saw revision %d end that at %v", c.name, c.number, c.Span, ended.revision, ended.seen)
 		}
 	}
@@ -65,6 +65,8 @@ func rising(t *trial, r *Result) {
 		for id, member := range m.Members {
 			switch old := members[id]; {
 			case member == old:
+			case !member.Live() && t.era(member.Epoch) < t.era(m.Revision):
+				member.Epoch = max(member.Epoch, old.Epoch) // The next must be above a lost one too.
 			case member.Epoch == old.Epoch:
 				r.expect(old.Live() || !member.Live(), "revision %d revives epoch %d of %s", m.Revision, old.Epoch, id)
 			default:

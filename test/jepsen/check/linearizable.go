@@ -42,7 +42,7 @@ func linearizable(t *trial, r *Result) {
 	var shown []porcupine.Operation
 	highest, deadline := -1, time.Now().Add(t.patience)
 	for _, name := range slices.Sorted(maps.Keys(registers)) {
-		ops, interest := operations(registers[name])
+		ops, interest := operations(append(registers[name], t.rollbacks(registers[name][0])...))
 		outcome := porcupine.Unknown
 		if left := time.Until(deadline); left > 0 {
 			outcome = porcupine.CheckOperationsTimeout(register, ops, left)

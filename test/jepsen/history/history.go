@@ -35,6 +35,7 @@ type History struct {
 
 	Faults     []Fault
 	Recoveries []Recovery
+	Breaks     []Break
 	// Stalls are the times in which the test itself did not get to run.
 	Stalls []Span
 	// Troubles are violations that need no checker, such as a node that crashed.
@@ -170,6 +171,8 @@ type Leader struct {
 	Node, Leader int32
 	Cluster      string
 	Term         uint64
+	// Era counts the Breaks so far. Terms begin again after each.
+	Era int `json:",omitzero"`
 }
 
 // A Replica is what a voter's snapshot and log give, up to the run's last write.
@@ -188,6 +191,17 @@ type Fault struct {
 	Fired bool
 	// Gentle faults leave every node running and in touch. Others may cut members off.
 	Gentle, CutsMembers bool
+}
+
+// A Break is the time in which no node ran, and a restore or a recovery began a new history.
+type Break struct {
+	Span
+	// Kept is the last revision that the operator was told is kept. It must cover all that was
+	// acknowledged before Promised.
+	Kept     uint64
+	Promised time.Duration
+	// Record is what the new history begins with.
+	Record *model.Record
 }
 
 // A Recovery lasts from the end of all faults until every node serves and every voter votes, or
