@@ -18,9 +18,7 @@ USER 65532:65532
 ENV ROLLCALL_DATA_DIR=/var/lib/rollcall
 ENV ROLLCALL_LISTEN=:7400
 ENV ROLLCALL_HTTP_LISTEN=:7480
-ENV ROLLCALL_TLS_CA=/etc/rollcall/tls/ca.crt
-ENV ROLLCALL_TLS_CERT=/etc/rollcall/tls/tls.crt
-ENV ROLLCALL_TLS_KEY=/etc/rollcall/tls/tls.key
+ENV ROLLCALL_TLS_DIR=/etc/rollcall/tls
 VOLUME /var/lib/rollcall
 EXPOSE 7400 7480
 ENTRYPOINT ["/usr/local/bin/controller"]

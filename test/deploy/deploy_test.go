@@ -47,7 +47,7 @@ func check(t *testing.T, name string, args, variables []string) {
 		must(t, settings.Load(flags))
 		self := fmt.Sprintf("%d@%s", settings.NodeID, settings.Advertise)
 		if !slices.Equal(flags.Args(), []string{"serve"}) || !slices.Contains(strings.Split(settings.Voters, ","), self) ||
-			settings.Insecure || !flags.Changed("tls-key") || settings.DataDir != "/var/lib/rollcall" {
+			settings.Insecure || settings.TLSDir == "" || settings.DataDir != "/var/lib/rollcall" {
 			t.Errorf("%q gives %+v", args, settings)
 		}
 	})
