@@ -38,12 +38,17 @@ func (laterRelease) Snapshot() func(io.Writer) error {
 }
 
 func commitUnknownCommand(t *testing.T, dir *raftnode.Dir) {
-	node, err := raftnode.Open(raftnode.Config{Dir: dir, Machine: laterRelease{}, Advertise: harness.FreeAddress(t),
+	commit(t, dir, laterRelease{}, protowire.AppendBytes(protowire.AppendTag(nil, 9999, protowire.BytesType), nil))
+}
+
+// commit adds a command to the log of a lone voter that is stopped.
+func commit(t *testing.T, dir *raftnode.Dir, machine raftnode.StateMachine, command []byte) {
+	node, err := raftnode.Open(raftnode.Config{Dir: dir, Machine: machine, Advertise: harness.FreeAddress(t),
 		Dial: func(address string) (*grpc.ClientConn, error) { return rpc.Dial(address) }})
 	harness.Must(t, err)
 	defer node.Close()
 	harness.Await(t, "the lone voter to lead", func() bool { return node.Leadership() != nil })
-	_, err = node.Leadership().Apply(patient(t), protowire.AppendBytes(protowire.AppendTag(nil, 9999, protowire.BytesType), nil))
+	_, err = node.Leadership().Apply(patient(t), command)
 	harness.Must(t, err)
 }
 
