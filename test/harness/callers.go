@@ -3,20 +3,20 @@
 package harness
 
 import (
+	encoding "encoding/binary"
 	"fmt"
+	"math"
 	"net"
 	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"sync"
+	"syscall"
 	"testing"
-)
 
-// tableReads is how often the socket table is read for one caller: a read that races with other
-// sockets' coming and going can skip a row.
-const tableReads = 3
+	"golang.org/x/sys/unix"
+)
 
 // callers tells who is at the other end of a connection. A child is known by the socket that it
 // holds, and a dialer in the test by a loopback source address of its own.
@@ -56,27 +56,51 @@ func (c *callers) name(conn net.Conn) string {
 	if known {
 		return name
 	}
-	socket := socketBetween(from.Port(), to.Port())
+	socket := socketBetween(from, to)
 	for _, p := range processes {
-		if holds(p.PID(), socket) {
+		if socket != "" && holds(p.PID(), socket) {
 			return p.Name
 		}
 	}
 	return ""
 }
 
-// socketBetween returns the established socket with these ports, as a descriptor's link names it.
-func socketBetween(local, remote uint16) string {
-	const inodeAfterState = 5
-	ports := fmt.Sprintf(":%04X 0100007F:%04X 01 ", local, remote)
-	for range tableReads {
-		table, _ := os.ReadFile("/proc/net/tcp") // Without it, every caller is a stranger.
-		if _, rest, found := strings.Cut(string(table), ports); found {
-			row, _, _ := strings.Cut(rest, "\n")
-			return "socket:[" + strings.Fields(row)[inodeAfterState] + "]"
-		}
+// A socketQuery is a netlink message with an inet_diag_req_v2, which asks the kernel for one socket.
+// Reading /proc/net/tcp instead takes so long, with many sockets, that callers give up and dial again.
+type socketQuery struct {
+	syscall.NlMsghdr
+	Family, Protocol      uint8
+	_                     [2]byte
+	States                uint32
+	LocalPort, RemotePort [2]byte
+	Local, Remote         [16]byte
+	_                     uint32
+	Cookie                uint64
+}
+
+// socketBetween returns the socket with these ends, as a descriptor's link names it, or "" if it is gone.
+func socketBetween(local, remote netip.AddrPort) string {
+	const inodeOffset = syscall.NLMSG_HDRLEN + 68 // In an inet_diag_msg.
+	query := socketQuery{Family: syscall.AF_INET, Protocol: syscall.IPPROTO_TCP, States: math.MaxUint32, Cookie: math.MaxUint64}
+	query.NlMsghdr = syscall.NlMsghdr{Len: uint32(encoding.Size(query)), Type: unix.SOCK_DIAG_BY_FAMILY, Flags: syscall.NLM_F_REQUEST}
+	encoding.BigEndian.PutUint16(query.LocalPort[:], local.Port())
+	encoding.BigEndian.PutUint16(query.RemotePort[:], remote.Port())
+	copy(query.Local[:], local.Addr().Unmap().AsSlice())
+	copy(query.Remote[:], remote.Addr().Unmap().AsSlice())
+
+	fd, err := syscall.Socket(syscall.AF_NETLINK, syscall.SOCK_DGRAM|syscall.SOCK_CLOEXEC, syscall.NETLINK_INET_DIAG)
+	if err != nil {
+		return ""
 	}
-	return ""
+	kernel, answer := os.NewFile(uintptr(fd), "netlink"), make([]byte, 1<<10)
+	defer kernel.Close()
+	if encoding.Write(kernel, encoding.NativeEndian, query) != nil {
+		return ""
+	}
+	if _, err := kernel.Read(answer); err != nil || encoding.NativeEndian.Uint16(answer[4:]) != unix.SOCK_DIAG_BY_FAMILY {
+		return ""
+	}
+	return fmt.Sprintf("socket:[%d]", encoding.NativeEndian.Uint32(answer[inodeOffset:]))
 }
 
 func holds(pid int, socket string) bool {
