@@ -61,7 +61,7 @@ func (g *guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	for _, name := range passedHeaders {
 		md.Set(name, r.Header.Values(name)...)
 	}
-	g.next.ServeHTTP(pacedWriter{w, pass.Queue}, r.WithContext(metadata.NewIncomingContext(pass.Context, md)))
+	g.next.ServeHTTP(&pacedWriter{w, pass.Queue}, r.WithContext(metadata.NewIncomingContext(pass.Context, md)))
 }
 
 // refuse answers at once, and then takes the rest of the body for a moment: a client that reads
@@ -115,13 +115,13 @@ func readBody(w http.ResponseWriter, r *http.Request) error {
 var errBodyTooLarge = fault.TooLarge.Errorf("the body is over the limit of %d MiB; split it into several requests", rpc.MaxRequestBytes>>20)
 
 // A pacedWriter counts its deadline from each write, so that waiting for news costs nothing and
-// a client that has stopped reading is let go.
+// a client that has stopped reading is let go. It is used by pointer, since runtime/trace compares writers.
 type pacedWriter struct {
 	http.ResponseWriter
 	queue func(bytes int)
 }
 
-func (w pacedWriter) Write(p []byte) (written int, err error) {
+func (w *pacedWriter) Write(p []byte) (written int, err error) {
 	w.queue(len(p))
 	defer w.queue(-len(p))
 	for chunk := range slices.Chunk(p, writeChunkBytes) {
@@ -135,4 +135,4 @@ func (w pacedWriter) Write(p []byte) (written int, err error) {
 	return written, nil
 }
 
-func (w pacedWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+func (w *pacedWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
