@@ -39,6 +39,11 @@ SATURATION ?= 5m
 saturation:
 	go test ./test/e2e -run '^$$' -bench Saturation -benchtime 1x -timeout 0 -saturation $(SATURATION)
 
+# Ten times the load that a cluster serves, and 10,000 slow connections. It needs "ulimit -Hn" of 16384 or more.
+.PHONY: overload
+overload:
+	go test ./test/security -run '^$$' -bench . -benchtime 1x
+
 test-prometheus:
 	go test -tags tools -count=1 -run Prometheus ./test/tools
 

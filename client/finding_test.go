@@ -18,6 +18,7 @@ import (
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/rollcall/rollcall/client"
 	"github.com/rollcall/rollcall/internal/fault"
@@ -344,4 +345,22 @@ func TestVotersOnlyFetchesFromNoObserver(t *testing.T) {
 			t.Fatal("the voter was not fetched from")
 		}
 	}
+}
+
+func TestABusyNodeIsLeftAloneForAsLongAsItAsks(t *testing.T) {
+	ctx, node := begin(t), newFake(t, 1)
+	calling, cancel := context.WithCancel(ctx)
+	defer cancel()
+	done := statusOf(calling, dial(t, node.address, client.WithRetryBackoff(time.Millisecond)))
+	for _, hint := range []time.Duration{time.Millisecond, time.Hour} {
+		call, refusal := receive(t, node.calls), must(proto.Marshal(client.ErrBusy.Errorf("busy").After(hint).GRPCStatus().Proto()))(t)
+		ok(t, call.stream.Send(&pb.BatchResponse{Replies: []*pb.Reply{{Id: call.Id, Error: refusal}}}))
+	}
+	select {
+	case <-node.calls:
+		t.Error("the call came again")
+	case <-time.After(200 * time.Millisecond):
+	}
+	cancel()
+	fails(t, receive(t, done), context.Canceled)
 }

@@ -68,6 +68,22 @@ groups:
           summary: More than 90% of --{{ $labels.limit }} is used.
           remedy: Raise that setting on every voter, or have members drop what they no longer serve.
 
+      - alert: RollcallCertificateExpires
+        expr: rollcall_certificate_expiry_timestamp_seconds - time() < 7 * 86400
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The {{ $labels.certificate }} certificate of {{ $labels.instance }} expires within a week.
+          remedy: Write a new one over its files; no restart is needed. For short-lived certificates, lower this threshold.
+
+      - alert: RollcallOverloaded
+        expr: rate(rollcall_refusals_total{reason="BUSY"}[5m]) > 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Node {{ $labels.instance }} keeps refusing work.
+          remedy: rollcall_load_ratio names the limit. Find the caller, add observers for readers, or raise the limit.
+
       - alert: RollcallGroupDown
         expr: >-
           (rollcall_group_members{state="alive"} == 0 and ignoring (state) rollcall_group_members{state="dead"} > 0)

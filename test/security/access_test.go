@@ -113,7 +113,7 @@ func needs(m protoreflect.MethodDescriptor) int {
 		return nothing
 	case service == "Members":
 		return acting
-	case service == "Admin" && m.Name() != "SafeToStop" && m.Name() != "ListLinks":
+	case service == "Admin" && m.Name() != "SafeToStop":
 		return operating
 	case m.ParentFile().Package() == "rollcall.peer.v1":
 		return peering
@@ -226,7 +226,7 @@ func cliOutcome(result harness.Result) string {
 }
 
 func TestEachCallerIsRefusedAllThatItMayNotDo(t *testing.T) {
-	ctx, s := begin(t), secure(t, harness.Options{Observers: 1, Flags: []string{"--pprof", "--session-timeout", "1m"}})
+	ctx, s := begin(t), secure(t, harness.Options{Observers: 1, Flags: unhurried("--pprof")})
 	epoch := must(s.client(s.admin).Join(ctx, client.Member{ID: "web-1", Group: "web"}))(t).Epoch()
 	methods, routes := everyRPC(), everyRoute(t, epoch)
 	if len(methods) < 40 || len(routes) < 45 {
@@ -281,7 +281,7 @@ func TestEachCallerIsRefusedAllThatItMayNotDo(t *testing.T) {
 }
 
 func TestAMemberStaysWithinItsScope(t *testing.T) {
-	ctx, s := begin(t), secure(t, harness.Options{Observers: 1})
+	ctx, s := begin(t), secure(t, harness.Options{Observers: 1, Flags: unhurried()})
 	db := must(s.client(s.admin).Join(ctx, client.Member{ID: "db-1", Group: "db"}))(t)
 	harness.Must(t, db.Leave(ctx))
 	web := identity{files: s.pki.issue(t, "web", "--group", "web", "--role-prefix", "web/*")}
@@ -321,7 +321,7 @@ func refused(t testing.TB, what string, err error, want fault.Reason) {
 }
 
 func TestOnlyANodeIsBelievedAboutWhoActs(t *testing.T) {
-	ctx, s := begin(t), secure(t, harness.Options{Observers: 1})
+	ctx, s := begin(t), secure(t, harness.Options{Observers: 1, Flags: unhurried()})
 	alice := identity{files: s.pki.issue(t, "alice", "--access", "admin")}
 	want := map[string]string{}
 	for _, n := range s.places() {

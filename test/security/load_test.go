@@ -145,7 +145,9 @@ func (c crowd) gather(t testing.TB, count int) {
 			return c.http("POST /v1/members HTTP/1.1\r\nHost: localhost\r\nContent-Length: 4000000\r\n\r\n" + strings.Repeat(" ", c.unfinishedBytes))
 		},
 		func() (net.Conn, error) { return c.grpc(pb.Cluster_GetRevision_FullMethodName, 0, 0) },
-		func() (net.Conn, error) { return c.grpc(pb.Members_Announce_FullMethodName, 4_000_000, c.unfinishedBytes) },
+		func() (net.Conn, error) {
+			return c.grpc(pb.Members_Announce_FullMethodName, 4_000_000, c.unfinishedBytes)
+		},
 		// These two never read their answers.
 		func() (net.Conn, error) { return c.grpc(pb.Cluster_Fetch_FullMethodName, 0, 0) },
 		func() (net.Conn, error) { return c.grpc(pb.Cluster_ListItems_FullMethodName, 0, 0) },
@@ -186,7 +188,9 @@ func (c crowd) send(address, protocol string, text []byte) (net.Conn, error) {
 	return conn, nil
 }
 
-func (c crowd) http(text string) (net.Conn, error) { return c.send(c.node.HTTP, "http/1.1", []byte(text)) }
+func (c crowd) http(text string) (net.Conn, error) {
+	return c.send(c.node.HTTP, "http/1.1", []byte(text))
+}
 
 // grpc begins a call whose request has so many bytes, and sends some of them.
 func (c crowd) grpc(method string, bytesInAll, bytesSent int) (net.Conn, error) {

@@ -26,7 +26,7 @@ import (
 )
 
 func TestATokenWorksEverywhereAtOnceAndRevokingItEndsItsStreams(t *testing.T) {
-	ctx, s := begin(t), secure(t, harness.Options{Observers: 1})
+	ctx, s := begin(t), secure(t, harness.Options{Observers: 1, Flags: unhurried()})
 	for _, n := range s.places() {
 		admin, operator, id := pb.NewAdminClient(s.Leader().Conn()), s.admin.browse(t, n), s.anonymous()
 		id.token = must(admin.CreateToken(ctx, &pb.CreateTokenRequest{Name: "t", Access: "member", Groups: []string{"*"}}))(t).Secret
@@ -120,7 +120,7 @@ func TestNoTokenIsMadeWithoutTLS(t *testing.T) {
 
 func TestSecretsAndTheirHashesAreShownToNobody(t *testing.T) {
 	const incarnation = "a-secret-incarnation"
-	ctx, s := begin(t), secure(t, harness.Options{Observers: 1, Flags: []string{"--log-level", "debug"}})
+	ctx, s := begin(t), secure(t, harness.Options{Observers: 1, Flags: unhurried("--log-level", "debug")})
 	const everyKind = "/v1/changes?wait=0s&kind=members,items,roles,heartbeats,events"
 	var before pb.FetchResponse
 	harness.Must(t, protojson.Unmarshal([]byte(s.admin.browse(t, s.Leader()).get(t, everyKind)), &before))

@@ -23,6 +23,8 @@ tests:
     interval: 1m
     input_series:
       - {series: 'up{job="rollcall",instance="c"}', values: 0x20}
+      - {series: 'rollcall_certificate_expiry_timestamp_seconds{job="rollcall",instance="a",certificate="node"}', values: 86400x20}
+      - {series: 'rollcall_refusals_total{job="rollcall",instance="a",reason="BUSY"}', values: 0+600x20}
       - {series: 'rollcall_has_leader{job="rollcall-2",instance="z"}', values: 0x20}
       - {series: 'rollcall_is_leader{job="rollcall",instance="a"}', values: 1x20}
       - {series: 'rollcall_health_check{job="rollcall",instance="b",check="storage"}', values: 0x20}
@@ -50,5 +52,7 @@ tests:
           - {labels: '{alertname="RollcallFrequentElections"}', value: 1}
           - {labels: '{alertname="RollcallSlowHeartbeats"}', value: 1}
           - {labels: '{alertname="RollcallNearlyFull"}', value: 1}
+          - {labels: '{alertname="RollcallCertificateExpires"}', value: 1}
+          - {labels: '{alertname="RollcallOverloaded"}', value: 1}
           - {labels: '{alertname="RollcallGroupDown"}', value: 1}
           - {labels: '{alertname="RollcallRoleVacant"}', value: 1}
