@@ -51,7 +51,7 @@ func cloneCheckout(t *testing.T) (dir, commit string) {
 func TestInstallFromAClone(t *testing.T) {
 	clone, commit := cloneCheckout(t)
 	bin := t.TempDir()
-	runIn(t, clone, "GOBIN="+bin, "go", "install", "./cmd/controller")
+	runIn(t, clone, "GOBIN="+bin, "go", "install", "-buildvcs=true", "./cmd/controller")
 	mustContain(t, runIn(t, bin, "./controller", "version"), "controller v")
 	mustContain(t, runIn(t, bin, "go", "version", "-m", "controller"), "vcs.revision="+commit)
 }
@@ -100,7 +100,7 @@ func TestInstallFromDistAndRunTheFirstExample(t *testing.T) {
 	harness.Must(t, err)
 	mustContain(t, string(endpoints), "127.0.0.1:8080")
 	watch := harness.Start(t, harness.Command{Name: "watch", Env: []string{servers}, Args: []string{controller, "watch"}})
-	watch.AwaitOutput("web-1")
+	watch.AwaitLog("Watching")
 	member.Kill()
 	watch.AwaitOutput("web-1", "suspect")
 	if code := dev.Term(); code != 0 {
