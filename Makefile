@@ -1,6 +1,6 @@
 TOOLS := bin/tools
 
-.PHONY: build dev test jepsen jepsen-mutants test-tools lint proto check-generated test-grpcurl acceptance saturation test-prometheus test-dashboard lint-dashboard
+.PHONY: build dev bench test jepsen jepsen-mutants test-tools lint proto check-generated test-grpcurl acceptance saturation test-prometheus test-dashboard lint-dashboard
 
 build:
 	CGO_ENABLED=0 go build -o bin/controller ./cmd/controller
@@ -49,6 +49,13 @@ test-prometheus:
 
 test-dashboard:
 	go test -tags tools -count=1 -run Dashboard ./test/tools
+
+# Rollcall beside etcd and ZooKeeper; the results go to bin/bench.json and bin/bench.svg. It takes
+# ONLY=name,name  SYSTEMS=rollcall,etcd  RUNS=n  PHASE=5s  PROFILE=directory  SCALE=0.1
+bench: build
+	CGO_ENABLED=0 go -C test/bench build -o ../../bin/etcd go.etcd.io/etcd/server/v3
+	CGO_ENABLED=0 go -C test/bench build -o ../../bin/bench .
+	bin/bench -only "$(ONLY)" -systems "$(SYSTEMS)" -profile "$(PROFILE)" $(if $(RUNS),-runs "$(RUNS)") $(if $(PHASE),-phase "$(PHASE)") $(if $(SCALE),-scale "$(SCALE)")
 
 lint-dashboard:
 	cd internal/dashboard && npm ci --ignore-scripts && npm run lint
