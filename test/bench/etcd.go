@@ -52,7 +52,7 @@ func (etcd) leads(ctx context.Context, n *node) (bool, error) {
 	return leads == 1, err
 }
 
-func (etcd) beats(ctx context.Context, leader *node) (float64, error) {
+func (etcd) beats(ctx context.Context, leader *node, _ *host) (float64, error) {
 	return metric(ctx, leader.spare[1], "etcd_debugging_lease_renewed_total")
 }
 

@@ -11,7 +11,7 @@ import (
 
 const (
 	fleetSize = 5000
-	// beatTolerance is how far the beats that a leader counted may be from one a second for each member.
+	// beatTolerance is how far the beats that a leader answered may be from one a second for each member.
 	beatTolerance = 0.15
 )
 
@@ -78,9 +78,9 @@ func fleet(t *trial) error {
 }
 
 func (t *trial) beatCost(f *beatingFleet, window time.Duration) error {
-	before, err1 := t.beats(t.ctx, t.head)
+	before, err1 := t.beats(t.ctx, t.head, f.host)
 	used, err2 := t.cpuDuring(window)
-	after, err3 := t.beats(t.ctx, t.head)
+	after, err3 := t.beats(t.ctx, t.head, f.host)
 	leader, err4 := t.head.rss()
 	_, total, err5 := t.rss()
 	if err := errors.Join(err1, err2, err3, err4, err5, f.allAlive(t.ctx)); err != nil {
@@ -88,7 +88,7 @@ func (t *trial) beatCost(f *beatingFleet, window time.Duration) error {
 	}
 	beats, due := after-before, float64(f.size)*window.Seconds()
 	if math.Abs(beats/due-1) > beatTolerance {
-		return fmt.Errorf("the leader counted %.0f beats where %.0f were due", beats, due)
+		return fmt.Errorf("the leader answered %.0f beats where %.0f were due", beats, due)
 	}
 	t.record("beat-cpu", 1000*millis(used)/beats, 0)
 	t.record("member-memory", leader, 0)

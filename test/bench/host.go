@@ -25,8 +25,11 @@ type hosting struct {
 	First, Count int
 }
 
-// hostMembers prints a line when its members have joined. At the end of its input, it prints when
-// it last sent anything, and kills itself.
+// answeredBeats counts the answers that this process's Rollcall members have had.
+var answeredBeats atomic.Int64
+
+// hostMembers prints answeredBeats when its members have joined, and again for each line of input.
+// At the end of its input, it prints when it last sent anything, and kills itself.
 func hostMembers(ctx context.Context, orders string) error {
 	var h hosting
 	if err := json.Unmarshal([]byte(orders), &h); err != nil {
@@ -43,17 +46,18 @@ func hostMembers(ctx context.Context, orders string) error {
 	if err != nil {
 		return err
 	}
-	fmt.Println(time.Now().UnixNano())
-	_, _ = io.Copy(io.Discard, os.Stdin)
+	for input, more := bufio.NewScanner(os.Stdin), true; more; more = input.Scan() {
+		fmt.Println(answeredBeats.Load())
+	}
 	fmt.Println(lastSent.Load())
 	return syscall.Kill(os.Getpid(), syscall.SIGKILL)
 }
 
 type host struct {
 	*process
-	input io.Closer
-	// times has what it prints.
-	times chan time.Time
+	input io.WriteCloser
+	// numbers has what it prints.
+	numbers chan int64
 }
 
 // startHost returns when the members have joined.
@@ -68,7 +72,7 @@ func (t *trial) startHost(set string, first, count int, on terms) (*host, error)
 	if err != nil {
 		return nil, err
 	}
-	h := &host{times: make(chan time.Time, 2)}
+	h := &host{numbers: make(chan int64, 2)}
 	go h.listen(output)
 	cmd := exec.Command("/proc/self/exe", hostCommand, string(orders))
 	cmd.Stdout, cmd.Stderr = printed, os.Stderr
@@ -78,7 +82,7 @@ func (t *trial) startHost(set string, first, count int, on terms) (*host, error)
 	if printed.Close(); err != nil {
 		return nil, err
 	}
-	if _, ok := receive(t.ctx, h.times); !ok {
+	if _, ok := receive(t.ctx, h.numbers); !ok {
 		h.stop()
 		return nil, errors.New("the members did not join")
 	}
@@ -86,23 +90,34 @@ func (t *trial) startHost(set string, first, count int, on terms) (*host, error)
 }
 
 func (h *host) listen(output io.ReadCloser) {
-	defer close(h.times)
+	defer close(h.numbers)
 	defer output.Close()
 	for lines := bufio.NewReader(output); ; {
-		var nanoseconds int64
-		if _, err := fmt.Fscanln(lines, &nanoseconds); err != nil {
+		var number int64
+		if _, err := fmt.Fscanln(lines, &number); err != nil {
 			return
 		}
-		h.times <- time.Unix(0, nanoseconds)
+		h.numbers <- number
 	}
 }
 
 // die has the host kill itself, and returns when the last of its members last beat.
 func (h *host) die(ctx context.Context) (time.Time, error) {
 	h.input.Close()
-	lastBeat, ok := receive(ctx, h.times)
+	lastBeat, ok := receive(ctx, h.numbers)
 	if !ok {
-		return lastBeat, errors.New("the members' process ended before its time")
+		return time.Time{}, errHostGone
 	}
-	return lastBeat, nil
+	return time.Unix(0, lastBeat), nil
 }
+
+func (h *host) answered(ctx context.Context) (float64, error) {
+	fmt.Fprintln(h.input)
+	count, ok := receive(ctx, h.numbers)
+	if !ok {
+		return 0, errHostGone
+	}
+	return float64(count), nil
+}
+
+var errHostGone = errors.New("the members' process ended before its time")

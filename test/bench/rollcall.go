@@ -46,15 +46,33 @@ func (rollcall) leads(ctx context.Context, n *node) (bool, error) {
 	return status.LeaderID == n.id, err
 }
 
-func (rollcall) beats(ctx context.Context, leader *node) (float64, error) {
-	return metric(ctx, leader.spare[0], "rollcall_heartbeats_total")
+// beats are counted by the members, since a node has no metric of those on streams.
+func (rollcall) beats(ctx context.Context, _ *node, h *host) (float64, error) { return h.answered(ctx) }
+
+// A countedSession counts the answers to a lone member's beats.
+type countedSession struct{ grpc.ClientStream }
+
+func (s countedSession) RecvMsg(m any) error {
+	err := s.ClientStream.RecvMsg(m)
+	if answer, ok := m.(*pb.SessionResponse); ok && err == nil && answer.Sequence != 0 {
+		answeredBeats.Add(1)
+	}
+	return err
+}
+
+func countBeats(ctx context.Context, desc *grpc.StreamDesc, c *grpc.ClientConn, method string, open grpc.Streamer, options ...grpc.CallOption) (grpc.ClientStream, error) {
+	stream, err := open(ctx, desc, c, method, options...)
+	if err == nil && method == pb.Members_Session_FullMethodName {
+		stream = countedSession{stream}
+	}
+	return stream, err
 }
 
 func (rollcall) quickTimeout(bool) time.Duration { return 0 }
 func (rollcall) beating() terms                  { return terms{Timeout: 5 * time.Second, Beat: time.Second} }
 
 func (rollcall) dial(ctx context.Context, to target) (conn, error) {
-	c, err := client.New(strings.Join(to.Addresses, ","), client.WithDialOptions(
+	c, err := client.New(strings.Join(to.Addresses, ","), client.WithDialOptions(grpc.WithChainStreamInterceptor(countBeats),
 		grpc.WithContextDialer(func(ctx context.Context, address string) (net.Conn, error) { return dialFirst(ctx, address) })))
 	if err != nil {
 		return nil, err

@@ -44,8 +44,8 @@ type system interface {
 	command(c *cluster, n *node) ([]string, error)
 	// leads fails unless the node serves.
 	leads(ctx context.Context, n *node) (bool, error)
-	// beats is the leader's own count of the beats that it has received.
-	beats(ctx context.Context, leader *node) (float64, error)
+	// beats counts the beats that the leader has answered for the host's members.
+	beats(ctx context.Context, leader *node, h *host) (float64, error)
 	// quickTimeout is the session timeout with which a failure is noticed soonest; 0 is the default.
 	quickTimeout(tuned bool) time.Duration
 	// beating gives the terms on which a member beats once a second.

@@ -96,7 +96,7 @@ func (zookeeper) leads(ctx context.Context, n *node) (bool, error) {
 	return mode == "leader", err
 }
 
-func (zookeeper) beats(ctx context.Context, leader *node) (float64, error) {
+func (zookeeper) beats(ctx context.Context, leader *node, _ *host) (float64, error) {
 	packets, err := zookeeperStatus(ctx, leader, "Received")
 	if err != nil {
 		return 0, err
