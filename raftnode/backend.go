@@ -7,10 +7,9 @@ import (
 	"github.com/hashicorp/raft"
 )
 
-// backend is durable storage for entries and a few small values, and the seam
-// at which another store can replace bolt. Appends are contiguous, except to an
-// empty log. Deletes take a prefix or a suffix. Writes come one at a time, reads
-// at any time. Checksums, caching and timing are done above it.
+// backend is durable storage for entries and a few small values. Appends are
+// contiguous, except to an empty log. Deletes take a prefix or a suffix. Writes come
+// one at a time, reads at any time. Checksums, caching and timing are done above it.
 type backend interface {
 	FirstIndex() (uint64, error)
 	LastIndex() (uint64, error)
@@ -21,9 +20,6 @@ type backend interface {
 	Set(key, value []byte) error
 	io.Closer
 }
-
-// openBackend opens the store in the directory at path.
-func openBackend(path string, readOnly bool) (backend, error) { return openBolt(path, readOnly) }
 
 // createLog makes an empty store that is marked as the directory's own.
 func createLog(path, directoryID string, term uint64) error {

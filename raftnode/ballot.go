@@ -11,6 +11,7 @@ import (
 const (
 	keyDirectory = "directory"
 	keyBallot    = "ballot"
+	keySegments  = "segments"
 )
 
 // Keys that the library uses.
@@ -36,20 +37,32 @@ type ballot struct {
 
 func (b ballot) encode() []byte {
 	data := binary.BigEndian.AppendUint64(nil, b.term)
-	data = append(binary.BigEndian.AppendUint64(data, b.voteTerm), b.candidate...)
+	return withChecksum(append(binary.BigEndian.AppendUint64(data, b.voteTerm), b.candidate...))
+}
+
+func withChecksum(data []byte) []byte {
 	return binary.BigEndian.AppendUint32(data, crc32.Checksum(data, castagnoli))
 }
 
-func (b *ballot) loadBallot(db backend) error {
-	data, err := db.Get([]byte(keyBallot))
+// loadChecked returns a value that was stored withChecksum.
+func loadChecked(db interface{ Get([]byte) ([]byte, error) }, key string) ([]byte, error) {
+	data, err := db.Get([]byte(key))
 	if err != nil {
-		return fmt.Errorf("the term and vote: %w", err)
+		return nil, err
 	}
 	end := len(data) - crc32.Size
-	if end < 16 || binary.BigEndian.Uint32(data[end:]) != crc32.Checksum(data[:end], castagnoli) {
-		return errors.New("the term and vote fail their checksum")
+	if end <= 0 || binary.BigEndian.Uint32(data[end:]) != crc32.Checksum(data[:end], castagnoli) {
+		return nil, errors.New("the checksum is wrong")
 	}
-	*b = ballot{term: binary.BigEndian.Uint64(data), voteTerm: binary.BigEndian.Uint64(data[8:]), candidate: data[16:end]}
+	return data[:end], nil
+}
+
+func (b *ballot) loadBallot(db backend) error {
+	data, err := loadChecked(db, keyBallot)
+	if err != nil {
+		return fmt.Errorf("%s: the term and vote: %w", logFile, err)
+	}
+	*b = ballot{term: binary.BigEndian.Uint64(data), voteTerm: binary.BigEndian.Uint64(data[8:]), candidate: data[16:]}
 	return nil
 }
 

@@ -21,8 +21,8 @@ import (
 //
 //	lock               held while a process uses the directory
 //	identity.json      whose it is, and which raft-N is current
-//	raft-N/log.db      the log, term and vote
-//	raft-N/entry-I     the data of a large log entry
+//	raft-N/log.db      the term, the vote and the list of the log's segments
+//	raft-N/*.wal       the segments
 //	raft-N/snapshot    the latest snapshot
 //	side-NAME          files kept with Save
 const (

@@ -51,11 +51,11 @@ func TestADirectoryKeepsItsIdentityAndSideFiles(t *testing.T) {
 // usedDirectory returns a stopped voter with a snapshot and a trimmed log.
 func usedDirectory(t *testing.T) *server {
 	s, l := found(t, 1, steady).leader()
-	write(t, l, 1, 2*maxInlineBytes)
+	write(t, l, 2, MaxCommandBytes)
 	write(t, l, 1, 16)
 	must(t, s.raft.Snapshot().Error())
 	must(t, s.store.trim(s.Status().SnapshotIndex))
-	write(t, l, 1, 2*maxInlineBytes)
+	write(t, l, 1, 16)
 	_, err := l.Apply(t.Context(), []byte("the last command"))
 	must(t, err)
 	s.stop()
@@ -84,10 +84,11 @@ func TestADamagedDirectoryIsRefusedByName(t *testing.T) {
 	cutTo := func(size int) func(string) error { return edit(func(b []byte) []byte { return b[:size] }) }
 	const log, snapshot = "raft-1/" + logFile, "raft-1/" + snapshotFile
 	used, another := usedDirectory(t), usedDirectory(t)
-	large, err := fs.Glob(os.DirFS(used.path), "raft-1/"+entryPrefix+"*")
-	if len(large) != 1 {
-		t.Fatalf("got %q, %v; want the one large entry that was not trimmed", large, err)
+	files := segmentNames(t, used.dir.raftPath())
+	if len(files) != 1 {
+		t.Fatalf("got %q; want the one segment that was not trimmed", files)
 	}
+	entries := "raft-1/" + files[0]
 	page := os.Getpagesize()
 	for name, test := range map[string]struct {
 		file   string
@@ -102,16 +103,18 @@ func TestADamagedDirectoryIsRefusedByName(t *testing.T) {
 		"no log":          {log, os.Remove, ErrDirDamaged},
 		"empty log":       {log, cutTo(0), ErrDirDamaged},
 		"short log":       {log, cutTo(2 * page), ErrDirDamaged},
-		"changed entry":   {log, replace("the last command", "the lost command"), ErrDirDamaged},
+		"changed entry":   {entries, replace("the last command", "the lost command"), ErrDirDamaged},
 		"zeroed pages":    {log, edit(func(b []byte) []byte { clear(b[2*page:]); return b }), ErrDirDamaged},
 		"another node's log": {log, func(path string) error {
 			return os.Rename(filepath.Join(another.path, log), path)
 		}, ErrDirDamaged},
-		"no large entry":    {large[0], os.Remove, ErrDirDamaged},
-		"short large entry": {large[0], cutTo(9), ErrDirDamaged},
-		"no snapshot":       {snapshot, os.Remove, ErrDirDamaged},
-		"short snapshot":    {snapshot, cutTo(3), ErrDirDamaged},
-		"changed snapshot":  {snapshot, replace("Count", "Mount"), ErrDirDamaged},
+		"no segment":       {entries, os.Remove, ErrDirDamaged},
+		"short segment":    {entries, cutTo(page), ErrDirDamaged},
+		"zeroed segment":   {entries, edit(func(b []byte) []byte { clear(b); return b }), ErrDirDamaged},
+		"changed list":     {log, replace(`"Synced":`, `"Sinced":`), ErrDirDamaged},
+		"no snapshot":      {snapshot, os.Remove, ErrDirDamaged},
+		"short snapshot":   {snapshot, cutTo(3), ErrDirDamaged},
+		"changed snapshot": {snapshot, replace("Count", "Mount"), ErrDirDamaged},
 	} {
 		t.Run(name, func(t *testing.T) {
 			path := t.TempDir()

@@ -93,7 +93,7 @@ func entryCost(entry *raft.Log) int64 {
 	return int64(len(entry.Data)) + int64(commands+1)*commandOverheadBytes
 }
 
-// entryChecksum is stored with each entry, since bolt does not check its data.
+// entryChecksum is stored with each entry, since raft-wal checks only its last append.
 func entryChecksum(entry *raft.Log) []byte {
 	head := binary.BigEndian.AppendUint64(make([]byte, 0, 17), entry.Index)
 	head = append(binary.BigEndian.AppendUint64(head, entry.Term), byte(entry.Type))

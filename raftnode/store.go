@@ -14,11 +14,8 @@ import (
 	"github.com/hashicorp/raft"
 )
 
-// Each delete is kept short, because appends wait for it.
-const (
-	trimStepEntries = 1000
-	trimStepBytes   = 16 << 20
-)
+// trimStepBytes keeps each delete short, because appends wait for it.
+const trimStepBytes = 2 * segmentBytes
 
 // store is the library's log and stable store. It adds checksums, a cache and a
 // stopwatch to the backend, and stops the node at the first failure.
@@ -58,7 +55,7 @@ func inspectStore(c *crew, dir *Dir) (*store, error) {
 		if s.db != nil {
 			err = errors.Join(err, s.db.Close())
 		}
-		return nil, damaged(dir.path, fmt.Errorf("%s: %w", logFile, err))
+		return nil, damaged(dir.path, fmt.Errorf("the log: %w", err))
 	}
 	if first := s.first(); first > s.snapshots.newest().index+1 {
 		_ = s.db.Close()
@@ -87,7 +84,7 @@ func (s *store) scan() error {
 		}
 		s.db = db
 		if owner, err := db.Get([]byte(keyDirectory)); err != nil || string(owner) != s.dir.Identity().Directory {
-			return errors.New("it is not this directory's log")
+			return errors.New(logFile + " is not this directory's")
 		}
 		first, errFirst := db.FirstIndex()
 		last, errLast := db.LastIndex()
@@ -229,7 +226,7 @@ func (s *store) GetLog(index uint64, entry *raft.Log) error {
 	if err = s.read(index, entry); err == nil {
 		return nil
 	}
-	err = damaged(s.dir.path, fmt.Errorf("%s: %w", logFile, err))
+	err = damaged(s.dir.path, fmt.Errorf("the log: %w", err))
 	s.crew.cancel(err)
 	if s.live.Load() {
 		runtime.Goexit() // The library would panic on the error.
@@ -283,7 +280,7 @@ func (s *store) trim(keep uint64) error {
 			if more = first < keep && keep <= s.last.Load(); !more {
 				return nil
 			}
-			next := min(keep, first+trimStepEntries)
+			next := keep
 			for next > first+1 && s.cost(first, next-1) > trimStepBytes {
 				next -= (next - first) / 2
 			}

@@ -20,7 +20,7 @@ var Mutants = []Mutant{
 	{"stale-read", "a voter reads without a barrier", "partition-leader", []string{"linearizable", "order"},
 		Patch{"internal/server/reads.go", "err = n.raft.ReadBarrier(ctx)", "err = nil"}},
 	{"no-fsync", "the log is not synced", "power-cut-all", append([]string{"recovery"}, lostWrites...), // The log may be torn.
-		Patch{"raftnode/bolt.go", "		Path: filepath.Join(path, logFile),", "		Path: filepath.Join(path, logFile), NoSync: len(files) > 0,"}},
+		Patch{"raftnode/segments_linux.go", "syscall.Fdatasync(int(f.Fd()))", "syscall.Fstat(int(f.Fd()), new(syscall.Stat_t))"}},
 	{"no-new-timeout", "a new leader grants members no timeout", "transfer", []string{"not-early"},
 		Patch{"membership/detector_verdicts.go", "return max(end, ReconnectGrace)", "return 0"}},
 	{"skipped-change", "the feed leaves out a change now and then", "none", []string{"one-feed"},
