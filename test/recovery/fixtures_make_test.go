@@ -3,6 +3,8 @@
 package recovery
 
 import (
+	"archive/zip"
+	"bytes"
 	"os"
 	"path/filepath"
 	"strings"
@@ -99,5 +101,9 @@ func makeFixtures(t *testing.T, path string) {
 	writeRecords(t, held, file+heldSuffix)
 	writeRecords(t, replay(t, s.Dir), filepath.Join(path, fixtureDir+heldSuffix))
 	harness.Must(t, os.Remove(filepath.Join(s.Dir, "lock")))
-	harness.Must(t, os.CopyFS(filepath.Join(path, fixtureDir), os.DirFS(s.Dir)))
+	var packed bytes.Buffer
+	archive := zip.NewWriter(&packed)
+	harness.Must(t, archive.AddFS(os.DirFS(s.Dir)))
+	harness.Must(t, archive.Close())
+	harness.Must(t, os.WriteFile(filepath.Join(path, fixtureDir), packed.Bytes(), 0o644))
 }

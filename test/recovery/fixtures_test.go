@@ -3,6 +3,7 @@
 package recovery
 
 import (
+	"archive/zip"
 	"bufio"
 	"bytes"
 	"flag"
@@ -30,7 +31,7 @@ var writeFixtures = flag.Bool("write-fixtures", false, "make the fixtures of the
 // A format's directory holds these. Beside each is what it held for the release that wrote it, as
 // the records of a snapshot in JSON.
 const (
-	fixtureDir    = "data"
+	fixtureDir    = "data.zip" // Packed, because a segment of the log is mostly zeros.
 	fixtureBackup = "rollcall.backup"
 	heldSuffix    = ".jsonl"
 )
@@ -44,7 +45,10 @@ func TestFixturesOfEveryFormatOpenWhole(t *testing.T) {
 		t.Run(fmt.Sprint("directory-", format), func(t *testing.T) {
 			c := harness.Plan(t, harness.Options{Voters: 1})
 			n := c.Node(1)
-			harness.Must(t, os.CopyFS(n.Dir, os.DirFS(filepath.Join(fixtures, fixtureDir))))
+			archive, err := zip.OpenReader(filepath.Join(fixtures, fixtureDir))
+			harness.Must(t, err)
+			defer archive.Close()
+			harness.Must(t, os.CopyFS(n.Dir, archive))
 			compare(t, replay(t, n.Dir), filepath.Join(fixtures, fixtureDir+heldSuffix))
 			serveFixture(t, c, "log")
 			member, err := n.Cluster().GetMember(patient(t), &pb.GetMemberRequest{Id: "log"})
