@@ -29,8 +29,8 @@ func (f *fsm) Apply(entry *raft.Log) any {
 	}
 	l := n.spell.Load()
 	own := l != nil && l.term == entry.Term
-	if own && l.queue.empty() { // Otherwise the next append brings the news.
-		l.announceCommit()
+	if own {
+		l.announceEntry()
 	}
 	results, void, err := applyEntry(n.config.Machine, entry)
 	if err != nil {

@@ -10,6 +10,9 @@ import (
 	"github.com/hashicorp/raft"
 )
 
+// noticeDelay is how long news of a commit may wait for an append to carry it.
+const noticeDelay = time.Millisecond
+
 // Leadership is one spell as leader. It is safe for concurrent use.
 type Leadership struct {
 	n       *Node
@@ -27,6 +30,9 @@ type Leadership struct {
 	// turn is held while an entry, a change of configuration or a handover is in flight.
 	turn    turn
 	results chan []any
+	// backToBack means that the entry in flight came right after the one before it.
+	backToBack atomic.Bool
+	noticeDue  atomic.Bool
 
 	rounds        *rounds
 	round         atomic.Uint64
@@ -132,6 +138,21 @@ func (l *Leadership) announceCommit() {
 	}
 }
 
+// announceEntry tells followers that the entry in flight is committed, unless the
+// next append is likely to. Then it does so after noticeDelay, if none has.
+func (l *Leadership) announceEntry() {
+	switch {
+	case !l.queue.empty():
+	case !l.backToBack.Load():
+		l.announceCommit()
+	case !l.noticeDue.Swap(true):
+		time.AfterFunc(noticeDelay, func() {
+			l.noticeDue.Store(false)
+			l.announceCommit()
+		})
+	}
+}
+
 // Term returns the term that is led.
 func (l *Leadership) Term() uint64 { return l.term }
 
@@ -191,11 +212,13 @@ func (l *Leadership) commitProposals() {
 	l.announceCommit()
 	l.n.monitor.refresh()
 	for {
+		idle := time.Now()
 		select {
 		case <-l.queue.bell:
 		case <-l.ctx.Done():
 			return
 		}
+		l.backToBack.Store(time.Since(idle) < noticeDelay/2)
 		if l.turn.take(l.ctx) != nil {
 			return
 		}

@@ -135,11 +135,26 @@ func (n *Node) readIndex(v *view) (uint64, bool) {
 	if !v.HasLeader || v.IsLeader {
 		return 0, false
 	}
-	answer, _ := n.peers.get(v.Leader).ask(v.ctx, &request{Kind: &peerv1.RaftExchangeRequest_ReadIndex{ReadIndex: true}})
+	term := max(n.tracker.current().term, n.raft.CurrentTerm())
+	answer, _ := n.peers.get(v.Leader).ask(v.ctx, &request{Kind: &peerv1.RaftExchangeRequest_ReadIndex{ReadIndex: term}})
 	if answer.GetOk() {
 		n.tracker.noteCommit(v.Leader, answer.GetTerm(), answer.GetIndex())
 	}
 	return answer.GetIndex(), answer.GetOk()
+}
+
+// answerReadAtOnce returns nil unless the caller and the leader are a majority. The caller
+// looked at its term after its reads began, so its call says what its answer to a round would.
+func (n *Node) answerReadAtOnce(from ID, term uint64) *response {
+	l := n.Leadership()
+	if l == nil || l.term != term {
+		return nil
+	}
+	index := n.raft.CommitIndex()
+	if !l.roster.Load().agrees(func(r *replica) bool { return r.peer.id == from }) || !l.current() {
+		return nil
+	}
+	return &response{Ok: true, Term: term, Index: index}
 }
 
 func (n *Node) answerRead(ctx context.Context) *response {

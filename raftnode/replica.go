@@ -25,6 +25,7 @@ type replica struct {
 
 	bell      bell
 	confirmed atomic.Uint64 // The latest round that the follower has confirmed.
+	told      atomic.Uint64 // The commit index that the latest early append carried.
 	contacted signal
 	sending   turn // Held while entries are on their way.
 
@@ -97,6 +98,9 @@ func (r *replica) ping(due bool) error {
 		ping.CommitIndex = l.n.raft.CommitIndex()
 	}
 	if !due && round == r.confirmed.Load() {
+		if ping.CommitIndex <= r.told.Load() {
+			return nil
+		}
 		return r.peer.notify(r.ctx, pingRequest(ping))
 	}
 	answer, err := r.peer.ask(r.ctx, pingRequest(ping))
@@ -147,8 +151,10 @@ func (n *Node) sendEarly(previous position, entries []*raft.Log) {
 		if r.progress().MatchIndex == previous.index && !r.lapsed(time.Now()) && r.sending.tryTake() {
 			n.spawn(func() {
 				defer r.sending.release()
+				commit := n.raft.CommitIndex()
+				r.told.Store(commit)
 				// Whatever fails here is sent again when the library asks.
-				_, _ = r.sendEntries(previous, entries[:fitting(entries)], n.raft.CommitIndex())
+				_, _ = r.sendEntries(previous, entries[:fitting(entries)], commit)
 			})
 		}
 	}

@@ -123,7 +123,9 @@ func (c *caller) handle(req *request) (err error) {
 	case *peerv1.RaftExchangeRequest_Campaign:
 		return c.later(req, func() *response { return &response{Ok: n.elector.succeed(ctx, kind.Campaign)} })
 	case *peerv1.RaftExchangeRequest_ReadIndex:
-		return c.later(req, func() *response { return n.answerRead(ctx) })
+		if answer = n.answerReadAtOnce(c.id, kind.ReadIndex); answer == nil {
+			return c.later(req, func() *response { return n.answerRead(ctx) })
+		}
 	default:
 		answer = &response{} // A later release's call is declined.
 	}

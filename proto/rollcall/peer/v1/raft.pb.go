@@ -157,13 +157,13 @@ func (x *RaftExchangeRequest) GetCampaign() uint64 {
 	return 0
 }
 
-func (x *RaftExchangeRequest) GetReadIndex() bool {
+func (x *RaftExchangeRequest) GetReadIndex() uint64 {
 	if x != nil {
 		if x, ok := x.Kind.(*RaftExchangeRequest_ReadIndex); ok {
 			return x.ReadIndex
 		}
 	}
-	return false
+	return 0
 }
 
 type isRaftExchangeRequest_Kind interface {
@@ -206,8 +206,9 @@ type RaftExchangeRequest_Campaign struct {
 }
 
 type RaftExchangeRequest_ReadIndex struct {
-	// Asks the leader for a commit index, confirmed after the call arrived.
-	ReadIndex bool `protobuf:"varint,10,opt,name=read_index,json=readIndex,proto3,oneof"`
+	// Asks the leader for a commit index, confirmed after the call arrived. The value is the
+	// latest term that the caller knew of once its readers were waiting.
+	ReadIndex uint64 `protobuf:"varint,10,opt,name=read_index,json=readIndex,proto3,oneof"`
 }
 
 func (*RaftExchangeRequest_Greeting) isRaftExchangeRequest_Kind() {}
@@ -973,7 +974,7 @@ const file_rollcall_peer_v1_raft_proto_rawDesc = "" +
 	"\bcampaign\x18\t \x01(\x04H\x00R\bcampaign\x12\x1f\n" +
 	"\n" +
 	"read_index\x18\n" +
-	" \x01(\bH\x00R\treadIndexB\x06\n" +
+	" \x01(\x04H\x00R\treadIndexB\x06\n" +
 	"\x04kind\"\x88\x02\n" +
 	"\x14RaftExchangeResponse\x12\x12\n" +
 	"\x04call\x18\x01 \x01(\x04R\x04call\x12\x12\n" +
