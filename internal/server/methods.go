@@ -69,7 +69,7 @@ var policies = map[string]policy{
 	pb.Cluster_TranslateCursor_FullMethodName: read,
 	pb.Cluster_Poll_FullMethodName:            {needs: auth.Reader, held: true, repeatable: true, bulky: true, patience: maxWait + time.Minute},
 	pb.Cluster_Fetch_FullMethodName:           {needs: auth.Reader, bulky: true},
-	pb.Cluster_Batch_FullMethodName:           {needs: auth.Reader}, // Each call in it is checked by its own row.
+	pb.Cluster_Batch_FullMethodName:           {needs: auth.Reader, vital: true}, // Each call in it is checked by its own row.
 
 	pb.Members_Register_FullMethodName:    {needs: auth.Member, writes: true, repeatable: true},
 	pb.Members_Heartbeat_FullMethodName:   {needs: auth.Member, vital: true, repeatable: true},
