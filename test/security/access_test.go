@@ -125,7 +125,7 @@ func needs(m protoreflect.MethodDescriptor) int {
 func requestFor(t *testing.T, m protoreflect.MethodDescriptor, epoch uint64) proto.Message {
 	member := fmt.Sprintf(`"id":"web-1","epoch":%d,"incarnation":"not its own"`, epoch)
 	text := map[protoreflect.Name]string{"Session": `{"beats":[{` + member + `}]}`, "Poll": `{"wait":"0s"}`,
-		"AddVoter": `{"id":99}`, "RemoveVoter": `{"id":99}`, "TransferLeadership": `{"id":99}`}[m.Name()]
+		"AddVoter": `{"id":1}`, "RemoveVoter": `{"id":4}`, "TransferLeadership": `{"id":99}`}[m.Name()]
 	if text == "" && needs(m) == acting {
 		text = `{` + member + `,"group":"web","role":"web/job"}`
 	} else if text == "" {
@@ -191,7 +191,10 @@ func everyRoute(t *testing.T, epoch uint64) []route {
 	table := must(os.ReadFile("../../proto/rollcall/v1/http.yaml"))(t)
 	for _, rule := range regexp.MustCompile(`selector: (\S+)\s+(\w+): (\S+)`).FindAllStringSubmatch(string(table), -1) {
 		m := must(protoregistry.GlobalFiles.FindDescriptorByName(protoreflect.FullName(rule[1])))(t).(protoreflect.MethodDescriptor)
-		name := map[int]string{acting: "web-1", reading: "99", operating: "99"}[needs(m)]
+		name := map[int]string{acting: "web-1", reading: "4", operating: "4"}[needs(m)]
+		if m.Name() == "AddVoter" {
+			name = "1" // It votes already, and node 4 does not.
+		}
 		r := route{strings.ToUpper(rule[2]), regexp.MustCompile(`\{\w+\}`).ReplaceAllString(rule[3], name), "", needs(m)}
 		if r.method != http.MethodGet && r.method != http.MethodDelete {
 			r.body = protojson.Format(requestFor(t, m, epoch))
