@@ -106,6 +106,13 @@ func (g *Gate) conns() []*Conn {
 	return slices.AppendSeq(make([]*Conn, 0, len(g.all)), maps.Keys(g.all))
 }
 
+// CloseAll closes the connections that are open now.
+func (g *Gate) CloseAll() {
+	for _, c := range g.conns() {
+		c.drop()
+	}
+}
+
 // Crowded reports whether so much is in transit that work with large answers should wait.
 func (g *Gate) Crowded() bool { return g.bytes.Load() > g.maxBytes/2 }
 

@@ -145,7 +145,10 @@ func (s *Server) run() error {
 	n.stopping.Store(true)
 	closeErr := n.raft.Close() // Hands leadership over; calls that arrive meanwhile are told who has it.
 	n.cancel()
-	impatience := time.AfterFunc(drainTime, rpcServer.Stop)
+	impatience := time.AfterFunc(drainTime, func() {
+		n.door.gate.CloseAll() // Stop alone would wait for handshakes to time out.
+		rpcServer.Stop()
+	})
 	rpcServer.GracefulStop()
 	impatience.Stop()
 	fatal = cmp.Or(fatal, tasks.Wait(), closeErr)
