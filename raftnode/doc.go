@@ -11,4 +11,6 @@
 //   - A peer stream is served only if it names this cluster, history, node id
 //     and directory id.
 //   - A damaged data directory is refused, and a failed write stops the node.
+//     After a crash, damage that leaves no whole append behind it looks like a torn
+//     append, and the log is cut there. After a clean stop it is refused too.
 package raftnode
