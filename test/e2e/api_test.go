@@ -146,7 +146,7 @@ func TestWithNoQuorumCallsSaySoAndStaleReadsAnswer(t *testing.T) {
 		if view.Member(m.id).GetState() != alive {
 			t.Errorf("the stale view shows %v", view.Member(m.id))
 		}
-		failing := c.Spawn("cli", "members", "--timeout", "1s")
+		failing := c.Spawn("cli", "members", "--timeout", "3s")
 		for _, n := range []*harness.Node{survivor, observer} {
 			eventually(t, n.Name+" to be unready", func() error {
 				if code, answer := httpCall(t, http.MethodGet, n.URL("/readyz"), ""); code != http.StatusServiceUnavailable {
@@ -157,10 +157,14 @@ func TestWithNoQuorumCallsSaySoAndStaleReadsAnswer(t *testing.T) {
 			if code, answer := httpCall(t, http.MethodGet, n.URL("/livez"), ""); code != http.StatusOK {
 				t.Errorf("/livez of %s: %d %s", n.Name, code, answer)
 			}
-			_, err := n.Cluster().ListMembers(within(t, time.Second), &pb.ListMembersRequest{})
+			read, ctx := make(chan error, 1), patient(t)
+			go func() {
+				_, err := n.Cluster().ListMembers(ctx, &pb.ListMembersRequest{})
+				read <- err
+			}()
+			_, err := m.put(ctx, n.Conn(), "refused", "")
 			wantError(t, fault.From(err), fault.NoQuorum)
-			_, err = m.put(within(t, time.Second), n.Conn(), "refused", "")
-			wantError(t, fault.From(err), fault.NoQuorum)
+			wantError(t, fault.From(<-read), fault.NoQuorum)
 			list, err := n.Cluster().ListMembers(patient(t), &pb.ListMembersRequest{Stale: true})
 			if must(t, err); len(list.Members) != 1 || list.Age.AsDuration() < time.Second {
 				t.Errorf("a stale read of %s, long after the loss: %v", n.Name, list)

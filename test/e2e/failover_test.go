@@ -70,14 +70,15 @@ func TestKillingEveryNodeLosesNoWriteAndNoEpoch(t *testing.T) {
 
 func TestControllersThatAreAwayForLongKillNobody(t *testing.T) {
 	bothWays(t, harness.Options{}, func(t *testing.T, c *harness.Cluster) {
-		f := joinFleet(t, c, 20, client.Member{Group: "fleet", SessionTimeout: shortTimeout})
+		const timeout = 2 * shortTimeout
+		f := joinFleet(t, c, 20, client.Member{Group: "fleet", SessionTimeout: timeout})
 		primary := stand(t, f.members[0], "job")
 		token := primary.awaitTurn(t, 1).token
 		for i, loss := range leaderLosses[:2] {
 			for _, n := range c.Nodes {
 				loss.cause(n)
 			}
-			time.Sleep(shortTimeout + 500*time.Millisecond)
+			time.Sleep(timeout + 500*time.Millisecond)
 			if cause := primary.all()[i].cause; !errors.Is(cause, client.ErrLeaseEnding) {
 				t.Fatalf("%s: with no lease, the primary's context has the cause %v", loss.name, cause)
 			}

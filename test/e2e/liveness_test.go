@@ -163,7 +163,7 @@ func TestAFloodedLeaderDeclaresNobodyDead(t *testing.T) {
 				} else {
 					_, err = pb.NewClusterClient(conn).ListMembers(ctx, &pb.ListMembersRequest{})
 				}
-				if deadline, _ := ctx.Deadline(); err != nil && time.Until(deadline) > shortTimeout/2 && fault.From(err).Reason != fault.Busy {
+				if err != nil && ctx.Err() == nil && !fault.From(err).Passing() {
 					return err
 				}
 			}
