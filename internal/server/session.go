@@ -17,6 +17,9 @@ const (
 	partingTime = time.Second
 	// maxUnanswered is how many requests of a Session may await their round. Further ones are not read.
 	maxUnanswered = 128
+	// A Session is busy once maxHurried requests in a row have come within hurryTime of the last answer.
+	maxHurried = 3
+	hurryTime  = time.Millisecond
 )
 
 func (s *memberService) Session(stream pb.Members_SessionServer) error {
@@ -55,51 +58,93 @@ func (n *node) broke(stream pb.Members_SessionServer, err error) bool {
 	return !errors.Is(err, io.EOF) && stream.Context().Err() != nil && !n.stopping.Load() && !visitOf(stream.Context()).conn.Dropped()
 }
 
-// serveSession notes beats as they arrive, also while earlier ones await their answer.
-func (n *node) serveSession(stream pb.Members_SessionServer, beats *leader.Stream) error {
-	ctx, unanswered := stream.Context(), make(chan *leader.Noted, maxUnanswered)
+// A session is the leader's end of a Session call.
+type session struct {
+	stream pb.Members_SessionServer
+	beats  *leader.Stream
 	// After a goodbye, or through a relay, the end of the connection says nothing about the members.
-	var excused atomic.Bool
-	var ended error // Set before unanswered is closed.
-	// The reader ends with the stream, which is when this function returns.
-	go func() {
-		defer close(unanswered)
-		for ended == nil {
-			request, err := stream.Recv()
-			if request.GetRelayed() || errors.Is(err, io.EOF) {
-				excused.Store(true)
-			}
-			if ended = err; err != nil {
-				return
-			}
-			if request.Broken {
-				beats.Break()
-				return
-			}
-			select {
-			case unanswered <- beats.Note(request):
-			case <-ctx.Done():
-				ended = ctx.Err()
-			}
-		}
-	}()
-	answerAll := func() error {
-		for noted := range unanswered {
-			response, err := beats.Answer(ctx, noted)
-			if err == nil {
-				err = stream.Send(response)
-			}
-			if err != nil {
-				return err
-			}
-		}
-		return ended
+	excused atomic.Bool
+}
+
+func (n *node) serveSession(stream pb.Members_SessionServer, beats *leader.Stream) error {
+	s := &session{stream: stream, beats: beats}
+	err := s.serveInTurn()
+	if err == nil {
+		err = s.servePipelined()
 	}
-	err := answerAll()
-	if !excused.Load() && n.broke(stream, err) {
+	if !s.excused.Load() && n.broke(stream, err) {
 		beats.Break()
 	}
 	return unless(io.EOF, err)
+}
+
+// hear notes the beats of the next request. It returns io.EOF when none will follow.
+func (s *session) hear() (*leader.Noted, error) {
+	request, err := s.stream.Recv()
+	if request.GetRelayed() || errors.Is(err, io.EOF) {
+		s.excused.Store(true)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if request.Broken {
+		s.beats.Break()
+		return nil, io.EOF
+	}
+	return s.beats.Note(request), nil
+}
+
+func (s *session) answer(noted *leader.Noted) error {
+	response, err := s.beats.Answer(s.stream.Context(), noted)
+	if err != nil {
+		return err
+	}
+	return s.stream.Send(response)
+}
+
+// serveInTurn answers each request before it reads the next, which spares most streams a second
+// goroutine. It returns nil once requests come too close together for that.
+func (s *session) serveInTurn() error {
+	for hurried := 0; hurried < maxHurried; hurried++ {
+		idleSince := time.Now()
+		noted, err := s.hear()
+		if time.Since(idleSince) > hurryTime {
+			hurried = -1
+		}
+		if err == nil {
+			err = s.answer(noted)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// servePipelined notes beats as they arrive, also while earlier ones await their answer.
+func (s *session) servePipelined() error {
+	ctx, unanswered := s.stream.Context(), make(chan *leader.Noted, maxUnanswered)
+	var ended error // Set before unanswered is closed.
+	// The reader ends with the stream, which is when the handler returns.
+	go func() {
+		defer close(unanswered)
+		for ended == nil {
+			var noted *leader.Noted
+			if noted, ended = s.hear(); ended == nil {
+				select {
+				case unanswered <- noted:
+				case <-ctx.Done():
+					ended = ctx.Err()
+				}
+			}
+		}
+	}()
+	for noted := range unanswered {
+		if err := s.answer(noted); err != nil {
+			return err
+		}
+	}
+	return ended
 }
 
 // relaySession passes a Session on to the leader, for as long as that node leads.
