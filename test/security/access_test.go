@@ -125,7 +125,7 @@ func needs(m protoreflect.MethodDescriptor) int {
 func requestFor(t *testing.T, m protoreflect.MethodDescriptor, epoch uint64) proto.Message {
 	member := fmt.Sprintf(`"id":"web-1","epoch":%d,"incarnation":"not its own"`, epoch)
 	text := map[protoreflect.Name]string{"Session": `{"beats":[{` + member + `}]}`, "Poll": `{"wait":"0s"}`,
-		"AddVoter": `{"id":1}`, "RemoveVoter": `{"id":4}`, "TransferLeadership": `{"id":99}`}[m.Name()]
+		"SafeToStop": `{"id":1}`, "AddVoter": `{"id":1}`, "RemoveVoter": `{"id":4}`, "TransferLeadership": `{"id":99}`}[m.Name()]
 	if text == "" && needs(m) == acting {
 		text = `{` + member + `,"group":"web","role":"web/job"}`
 	} else if text == "" {
