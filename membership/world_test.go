@@ -218,12 +218,12 @@ func (w *world) ok(r Result) Result {
 // refused runs a command that must be refused for the reason, and must change nothing.
 func (w *world) refused(reason fault.Reason, command func() Result) *fault.Error {
 	w.t.Helper()
-	before := dump(w.machine.State(), Filter{Kinds: AllKinds})
+	before := dump(w.machine.State(), Filter{Kinds: NodeKinds})
 	err := command().Err
 	if err == nil || err.Reason != reason {
 		w.t.Fatalf("got %#v, want %s", err, reason)
 	}
-	if !bytes.Equal(before, dump(w.machine.State(), Filter{Kinds: AllKinds})) {
+	if !bytes.Equal(before, dump(w.machine.State(), Filter{Kinds: NodeKinds})) {
 		w.t.Fatalf("a command that was refused with %q changed the state", err)
 	}
 	return err

@@ -92,6 +92,9 @@ func cleanCredentials(c *pb.LinkCredentials) (*pb.LinkCredentials, error) {
 	if strings.ContainsFunc(clean.Token, func(r rune) bool { return r <= ' ' || r > '~' }) {
 		return nil, fault.Invalid.Errorf("the upstream's token must be one word of printable ASCII")
 	}
+	if clean.Token != "" && !clean.Tls {
+		return nil, fault.Invalid.Errorf("an access token needs TLS; give the upstream's CA as well")
+	}
 	_, err := tlsConfig(clean)
 	return clean, err
 }

@@ -41,7 +41,7 @@ func (n *node) openReader(ctx context.Context, cursor string, filter *pb.Filter)
 		return nil, err
 	}
 	if at.Filter.Kinds&^membership.AllKinds != 0 { // The filter may have come from the cursor.
-		if err := visitOf(ctx).caller.May(auth.Node, "following the access tokens"); err != nil {
+		if err := visitOf(ctx).caller.May(auth.Node, "following the access tokens or the nodes' copy of the links"); err != nil {
 			return nil, n.refuse(err)
 		}
 	}
