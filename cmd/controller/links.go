@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/rollcall/rollcall/internal/certs"
 	"github.com/rollcall/rollcall/internal/config"
 	"github.com/rollcall/rollcall/internal/output"
 	"github.com/rollcall/rollcall/internal/textfile"
@@ -191,15 +192,17 @@ func given[T any](flags *pflag.FlagSet, name string, value *T) *T {
 
 // upstreamFlags name the files that hold the credentials for an upstream.
 type upstreamFlags struct {
-	tls, none            bool
-	ca, cert, key, token string
+	tls, none  bool
+	files      certs.Files
+	dir, token string
 }
 
 func (f *upstreamFlags) addTo(flags *pflag.FlagSet) {
 	flags.BoolVar(&f.tls, "upstream-tls", false, "connect to the upstream with TLS, trusting the nodes' system certificates")
-	flags.StringVar(&f.ca, "upstream-tls-ca", "", "connect to the upstream with TLS, trusting the certificates in this PEM `file`")
-	flags.StringVar(&f.cert, "upstream-tls-cert", "", "PEM `file` of the certificate to present to the upstream")
-	flags.StringVar(&f.key, "upstream-tls-key", "", "PEM `file` of that certificate's key")
+	flags.StringVar(&f.dir, "upstream-tls-dir", "", "`directory` with ca.crt, tls.crt and tls.key for the upstream")
+	flags.StringVar(&f.files.CA, "upstream-tls-ca", "", "connect to the upstream with TLS, trusting the certificates in this PEM `file`")
+	flags.StringVar(&f.files.Cert, "upstream-tls-cert", "", "PEM `file` of the certificate to present to the upstream")
+	flags.StringVar(&f.files.Key, "upstream-tls-key", "", "PEM `file` of that certificate's key")
 	flags.StringVar(&f.token, "upstream-token-file", "", "`file` that holds an access token of the upstream")
 	flags.BoolVar(&f.none, "no-credentials", false, "remove the link's credentials")
 }
@@ -215,7 +218,8 @@ func (f *upstreamFlags) read() (*pb.LinkCredentials, error) {
 		}
 		return text
 	}
-	c := &pb.LinkCredentials{Tls: f.tls, CaPem: contents(f.ca), CertificatePem: contents(f.cert), KeyPem: contents(f.key), Token: contents(f.token)}
+	files := f.files.Or(f.dir)
+	c := &pb.LinkCredentials{Tls: f.tls, CaPem: contents(files.CA), CertificatePem: contents(files.Cert), KeyPem: contents(files.Key), Token: contents(f.token)}
 	switch some := proto.Size(c) > 0; {
 	case some && f.none:
 		return nil, errors.New("--no-credentials contradicts the credentials that are given")

@@ -20,7 +20,7 @@ groups:
           remedy: Start it again; the last line of its log says why it stopped.
 
       - alert: RollcallCheckFails
-        expr: rollcall_health_check == 0
+        expr: rollcall_health_check{check!="links"} == 0
         for: 1m
         labels: {severity: warning}
         annotations:
@@ -101,3 +101,20 @@ groups:
         annotations:
           summary: Roles have candidates and no primary.
           remedy: Run "controller roles", which says why no candidate can have them.
+
+      - alert: RollcallLinkDown
+        expr: >-
+          sum by (job, link) (rollcall_link_state{state=~"stale|full|refused"} and on (job, instance) rollcall_is_leader == 1) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: The link {{ $labels.link }} is stale, full or refused.
+          remedy: Run "controller links", which gives the cause.
+
+      - alert: RollcallLinkLags
+        expr: rollcall_link_lag_seconds > 30 and on (job, instance) rollcall_is_leader == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The mirror of {{ $labels.link }} is more than 30 s behind its upstream.
+          remedy: Look at the network between the clusters, and at this cluster's load and disks.

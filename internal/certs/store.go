@@ -114,25 +114,45 @@ func (s *Store) load() (err error) {
 	if old := s.Current(); old != nil && old.texts == b.texts {
 		return nil
 	}
-	if s.files.CA != "" {
-		if b.cas, err = parseCertificates(b.texts[0]); err != nil {
-			return fmt.Errorf("--tls-ca: %s %w", s.files.CA, err)
-		}
-		b.roots = poolOf(b.cas)
-	}
-	if s.files.Cert != "" {
-		if _, err := parseCertificates(b.texts[1]); err != nil {
-			return fmt.Errorf("--tls-cert: %s %w", s.files.Cert, err)
-		}
-		if b.pair, err = tls.X509KeyPair([]byte(b.texts[1]), []byte(b.texts[2])); err != nil {
-			return fmt.Errorf("--tls-key: %s is not the unencrypted PEM key of %s: %w", s.files.Key, s.files.Cert, err)
-		}
+	if err := b.parse(s.files); err != nil {
+		return err
 	}
 	if err := s.check(b); err != nil {
 		return fmt.Errorf("--tls-cert: %s %w", s.files.Cert, err)
 	}
 	s.bundle.Store(b)
 	return nil
+}
+
+// parse reads the texts of those files that are named.
+func (b *Bundle) parse(files Files) (err error) {
+	if files.CA != "" {
+		if b.cas, err = parseCertificates(b.texts[0]); err != nil {
+			return fmt.Errorf("--tls-ca: %s %w", files.CA, err)
+		}
+		b.roots = poolOf(b.cas)
+	}
+	if files.Cert != "" {
+		if _, err := parseCertificates(b.texts[1]); err != nil {
+			return fmt.Errorf("--tls-cert: %s %w", files.Cert, err)
+		}
+		if b.pair, err = tls.X509KeyPair([]byte(b.texts[1]), []byte(b.texts[2])); err != nil {
+			return fmt.Errorf("--tls-key: %s is not the unencrypted PEM key of %s: %w", files.Key, files.Cert, err)
+		}
+	}
+	return nil
+}
+
+// Parse makes a client's Bundle of PEM texts, any of which may be empty. Its errors speak of flags.
+func Parse(ca, cert, key string) (*Bundle, error) {
+	b, given := &Bundle{texts: [3]string{ca, cert, key}}, Files{}
+	if ca != "" {
+		given.CA = caFile
+	}
+	if cert != "" || key != "" {
+		given.Cert, given.Key = certFile, keyFile
+	}
+	return b, b.parse(given)
 }
 
 // parseCertificates refuses a file that was cut short, which the standard library would take in part.

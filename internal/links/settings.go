@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"strings"
 	"time"
 
@@ -12,6 +11,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/rollcall/rollcall/bootstrap"
+	"github.com/rollcall/rollcall/internal/certs"
 	"github.com/rollcall/rollcall/internal/fault"
 	"github.com/rollcall/rollcall/membership"
 	pb "github.com/rollcall/rollcall/proto/rollcall/v1"
@@ -104,20 +104,11 @@ func tlsConfig(c *pb.LinkCredentials) (*tls.Config, error) {
 	if !c.GetTls() {
 		return nil, nil
 	}
-	config := &tls.Config{MinVersion: tls.VersionTLS12}
-	if c.CaPem != "" {
-		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM([]byte(c.CaPem)) {
-			return nil, fault.Invalid.Errorf("the upstream's CA holds no PEM certificate; give its contents, not its path")
-		}
+	bundle, err := certs.Parse(c.CaPem, c.CertificatePem, c.KeyPem)
+	if err != nil {
+		return nil, fault.Invalid.Errorf("the upstream's CA must be PEM certificates, and the link's certificate and key a matching PEM pair; give each file's contents, not its path")
 	}
-	if c.CertificatePem != "" || c.KeyPem != "" {
-		pair, err := tls.X509KeyPair([]byte(c.CertificatePem), []byte(c.KeyPem))
-		if err != nil {
-			return nil, fault.Invalid.Errorf("the link's certificate and key are not a matching PEM pair; give the contents of both")
-		}
-		config.Certificates = []tls.Certificate{pair}
-	}
-	return config, nil
+	return bundle.ClientConfig(), nil
 }
 
 // Probe refuses a clean request that the record does not allow, or that points a link at an

@@ -3,6 +3,7 @@
 package harness
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -25,6 +26,9 @@ type Options struct {
 	Grown bool
 	// Proxied puts a Network in front of every node.
 	Proxied bool
+	// Name replaces "node" in the nodes' names, and Network is another cluster's to share.
+	Name    string
+	Network *Network
 	// Flags go to every node.
 	Flags []string
 	// DialOptions go to the nodes' Conn, such as the credentials for nodes with TLS.
@@ -65,7 +69,7 @@ func Plan(t testing.TB, options Options) *Cluster {
 	if options.Voters == 0 {
 		options.Voters = 3
 	}
-	c := &Cluster{t: t, options: options, dir: t.TempDir()}
+	c := &Cluster{t: t, options: options, dir: t.TempDir(), Network: options.Network}
 	if options.Proxied {
 		c.Network = newNetwork(t)
 	}
@@ -89,7 +93,7 @@ func Plan(t testing.TB, options Options) *Cluster {
 // NewNode makes the next node, with no Join flags, and does not start it.
 func (c *Cluster) NewNode() *Node {
 	id := int32(len(c.Nodes) + 1)
-	name := fmt.Sprint("node-", id)
+	name := fmt.Sprint(cmp.Or(c.options.Name, "node"), "-", id)
 	n := &Node{ID: id, Name: name, Dir: filepath.Join(c.dir, name), Flags: slices.Clone(c.options.Flags), cluster: c}
 	n.Move()
 	if c.options.Prepare != nil {

@@ -69,7 +69,11 @@ func (r *run) plan(t *testing.T) {
 		}
 		r.nodes = append(r.nodes, newNode(t, planned))
 	}
-	if planned := harness.Plan(t, options); hosts == nil {
+	planned := harness.Plan(t, options)
+	if len(r.StopAt) == 0 {
+		r.planSecond(t, planned.Network, hosts)
+	}
+	if hosts == nil {
 		r.network = newNetwork(proxy{planned.Network})
 	} else {
 		r.network = newNetwork(hosts)
@@ -132,8 +136,10 @@ func kill(nodes ...*node) bool {
 }
 
 // revive starts the nodes that are down, or only the given ones.
-func (r *run) revive(only ...*node) {
-	for _, n := range r.nodes {
+func (r *run) revive(only ...*node) { r.reviveIn(r.cluster, only...) }
+
+func (r *run) reviveIn(c *cluster, only ...*node) {
+	for _, n := range c.nodes {
 		if n.Running() || len(only) > 0 && !slices.Contains(only, n) {
 			continue
 		}
@@ -215,8 +221,12 @@ func (c *cluster) whole() error {
 
 // saveLogs writes each node's output, with the times of the history.
 func (r *run) saveLogs(dir string) {
-	kill(r.nodes...)
-	for _, n := range r.nodes {
+	nodes := r.nodes
+	if r.second != nil {
+		nodes = slices.Concat(nodes, r.second.nodes)
+	}
+	kill(nodes...)
+	for _, n := range nodes {
 		var log strings.Builder
 		for _, p := range n.runs {
 			fmt.Fprintf(&log, "--- process %d\n", p.PID())

@@ -23,10 +23,11 @@ const lossPercent = 15
 var packetCount = regexp.MustCompile(`packets (\d+)`)
 
 // namespaces puts each node in a network namespace, linked to the test's own, which routes and
-// filters. Node N is 10.77.N.2, and each client has a source address in 10.77.0.0/24. The namespaces
+// filters. The N-th node is 10.77.N.2, and each client has a source address in 10.77.0.0/24. The namespaces
 // have no names and no way out, and go with their processes.
 type namespaces struct {
-	t *testing.T
+	t      *testing.T
+	housed int
 
 	mu        sync.Mutex
 	addresses map[string]string
@@ -62,7 +63,8 @@ func (n *namespaces) house(node *harness.Node) {
 	holder := harness.Start(n.t, harness.Command{Name: "host-of-" + node.Name, Args: []string{"unshare", "--net", "sh", "-c", "echo ready; exec sleep infinity"}})
 	holder.AwaitOutput("ready")
 	node.Wrapper = []string{"nsenter", "--net", "--target", strconv.Itoa(holder.PID())}
-	subnet := fmt.Sprintf("10.77.%d", node.ID)
+	n.housed++
+	subnet := fmt.Sprintf("10.77.%d", n.housed)
 	n.command(fmt.Sprintf("link add %s type veth peer name eth0 netns %d\naddress add %s.1/24 dev %[1]s\nlink set %[1]s up", node.Name, holder.PID(), subnet), "ip", "-batch", "-")
 	n.command(fmt.Sprintf("link set lo up\naddress add %s.2/24 dev eth0\nlink set eth0 up\nroute add 10.77.0.0/16 via %[1]s.1", subnet), append(node.Wrapper, "ip", "-batch", "-")...)
 	n.addresses[node.Name] = subnet + ".2"

@@ -58,6 +58,8 @@ type run struct {
 	Config
 	*history.Recorder
 	*cluster
+	// second mirrors the cluster. A run that hunts a planted bug goes without it.
+	second  *cluster
 	network *network
 	stints  stints
 

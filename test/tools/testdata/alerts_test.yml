@@ -34,6 +34,8 @@ tests:
       - {series: 'rollcall_voter_lag_entries{job="rollcall",instance="a",voter="2"}', values: 5000x20}
       - {series: 'rollcall_voter_reachable{job="rollcall",instance="a",voter="2"}', values: 1x20}
       - {series: 'rollcall_limit_used_ratio{job="rollcall",instance="a",limit="max-items"}', values: 0.95x20}
+      - {series: 'rollcall_link_state{job="rollcall",instance="a",link="east",state="stale"}', values: 1x20}
+      - {series: 'rollcall_link_lag_seconds{job="rollcall",instance="a",link="east"}', values: 60x20}
       - {series: 'rollcall_roles_vacant{job="rollcall",instance="a"}', values: 1x20}
       - {series: 'rollcall_group_members{job="rollcall",instance="a",group="g",state="alive"}', values: 0x20}
       - {series: 'rollcall_group_members{job="rollcall",instance="a",group="g",state="dead"}', values: 5x20}
@@ -56,3 +58,5 @@ tests:
           - {labels: '{alertname="RollcallOverloaded"}', value: 1}
           - {labels: '{alertname="RollcallGroupDown"}', value: 1}
           - {labels: '{alertname="RollcallRoleVacant"}', value: 1}
+          - {labels: '{alertname="RollcallLinkDown"}', value: 1}
+          - {labels: '{alertname="RollcallLinkLags"}', value: 1}

@@ -59,6 +59,31 @@
  */
 
 /**
+ * @typedef {object} Link
+ * @property {string} name
+ * @property {string} upstream
+ * @property {string} upstreamClusterId
+ * @property {string[]} groups
+ * @property {boolean} mirror
+ * @property {boolean} heartbeats
+ * @property {boolean} checkpoints
+ * @property {string} heartbeatInterval
+ * @property {string} checkpointInterval
+ * @property {string} state
+ * @property {string} reason
+ * @property {{state: string}} mirrorCondition
+ * @property {{state: string}} heartbeatCondition
+ * @property {{time: string, roundTrip: string, lag: string}} [lastHeartbeat]
+ * @property {unknown[]} keptCheckpoints
+ * @property {string} loadedRevision
+ * @property {string} upstreamRevision
+ * @property {string} members
+ * @property {string} items
+ * @property {string} roles
+ * @property {string} stagedItems
+ */
+
+/**
  * @typedef {object} Change
  * @property {{id: string}[]} removedMembers
  * @property {Member[]} members

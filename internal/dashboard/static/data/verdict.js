@@ -63,7 +63,9 @@ function* quorumProblems({ quorum, quorumError, feed, now }) {
 /** @param {Cluster} cluster @returns {Generator<Problem>} */
 function* checkProblems({ health }) {
   for (const [name, check] of Object.entries(health?.details ?? {})) {
-    if (!check.isHealthy) yield { tone: 'bad', title: `This node fails its ${name} check`, why: sentence(check.reason ?? '') };
+    if (check.isHealthy) continue;
+    if (name === 'links') yield { tone: 'warn', title: 'A link is in trouble', why: sentence(check.reason ?? ''), href: href('links') };
+    else yield { tone: 'bad', title: `This node fails its ${name} check`, why: sentence(check.reason ?? '') };
   }
 }
 

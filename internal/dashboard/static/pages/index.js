@@ -7,6 +7,7 @@
 import { empty, heading } from '../ui/parts.js';
 import { eventsPage } from './events.js';
 import { itemsPage } from './items.js';
+import { linksPage } from './links.js';
 import { memberPage } from './member.js';
 import { membersPage } from './members.js';
 import { overviewPage } from './overview.js';
@@ -26,6 +27,7 @@ export const SECTIONS = [
   { section: 'members', title: 'Members', page: membersPage, detail: memberPage },
   { section: 'roles', title: 'Roles', page: rolesPage, detail: rolePage },
   { section: 'items', title: 'Items', page: itemsPage },
+  { section: 'links', title: 'Links', page: linksPage },
   { section: 'events', title: 'Events', page: eventsPage },
 ];
 

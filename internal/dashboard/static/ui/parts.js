@@ -11,7 +11,7 @@ import { h } from './dom.js';
 /** @type {Record<string, string>} */
 const TONES = {
   alive: 'ok', suspect: 'warn', dead: 'bad', evicted: 'bad', vacated: 'warn', draining: 'warn', unready: 'warn',
-  registered: 'ok', ready: 'ok', granted: 'info', handover: 'info', leader: 'info', voters: 'info', admin: 'info',
+  registered: 'ok', ready: 'ok', granted: 'info', handover: 'info', leader: 'info', voters: 'info', admin: 'info', link: 'info',
 };
 
 /** The colour and shape for a member's state or an event's kind. @param {string} word */
