@@ -71,7 +71,10 @@ func TestStreamsAreLimitedButNotThoseThatKeepMembersAlive(t *testing.T) {
 		harness.Must(t, fetch(fetching))
 	}
 	busy(t, "a ninth fetch", fetch(fetching))
-	if response := must(f.web.browse(t, f.leader).open(ctx, "GET", "/v1/changes", ""))(t); response.Body.Close() != nil || response.StatusCode != 429 || response.Header.Get("Retry-After") != "1" {
+	response, err := f.web.browse(t, f.leader).open(ctx, "GET", "/v1/changes", "")
+	harness.Must(t, err)
+	defer response.Body.Close()
+	if response.StatusCode != 429 || response.Header.Get("Retry-After") != "1" {
 		t.Errorf("a long poll got %s with %v", response.Status, response.Header)
 	}
 	f.beat(ctx, t)
