@@ -112,11 +112,20 @@ func summarize(c *pb.Change) summary {
 }
 
 func encode(c *pb.Change) entry {
+	e := entry{summary: summarize(c), revision: c.Revision}
+	if only := slices.Index(parts[:], e.kinds); only >= 0 && c.Link == nil {
+		// A reader gets all of such a change or nothing, so its header is encoded with its one part.
+		e.encoded = marshal(nil, c)
+		for i := 1 + only; i < len(e.ends); i++ {
+			e.ends[i] = uint32(len(e.encoded))
+		}
+		return e
+	}
 	size := proto.Size(c)
 	if c.Link != nil {
 		size += linkFramingBytes
 	}
-	e := entry{summary: summarize(c), revision: c.Revision, encoded: make([]byte, 0, size)}
+	e.encoded = make([]byte, 0, size)
 	part := &pb.Change{Revision: c.Revision, Time: c.Time, UpstreamRevision: c.UpstreamRevision}
 	e.encoded = marshal(e.encoded, part)
 	e.ends[0] = uint32(len(e.encoded))

@@ -22,6 +22,8 @@ type Feed struct {
 	mu     sync.RWMutex
 	state  *membership.State
 	frozen atomic.Pointer[membership.State]
+	// fresh holds the entries of the write that is under way.
+	fresh []entry
 
 	ring             ring
 	listings, resets pins
@@ -40,12 +42,13 @@ func New(nodeID int32, state *membership.State, ringBytes int) *Feed {
 func (f *Feed) Write(write func(state *membership.State, publish func(*pb.Change))) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	var entries []entry
-	write(f.state, func(c *pb.Change) { entries = append(entries, encode(c)) })
+	write(f.state, func(c *pb.Change) { f.fresh = append(f.fresh, encode(c)) })
 	if frozen := f.frozen.Load(); frozen != nil && frozen.Revision() != f.state.Revision() {
 		f.frozen.Store(nil)
 	}
-	f.ring.append(entries, f.state.Revision())
+	f.ring.append(f.fresh, f.state.Revision())
+	clear(f.fresh)
+	f.fresh = f.fresh[:0]
 }
 
 // Replace swaps in the state that a function returns, with readers shut out. Readers that were
