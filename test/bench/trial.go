@@ -96,7 +96,7 @@ func (t *trial) runSteps(ctx context.Context, s scenario, steps []step) {
 }
 
 func (t *trial) fail(what string, err error) {
-	fmt.Fprint(os.Stderr, "!")
+	fmt.Fprintf(os.Stderr, "\n  %s: %v\n", what, err)
 	t.results.failures = append(t.results.failures, fmt.Sprintf("%s: %s: %v", t.contender, what, err))
 }
 

@@ -63,7 +63,6 @@ clientPort=%s
 clientPortListenBacklog=4096
 maxClientCnxns=0
 admin.enableServer=false
-leaderConnectDelayDuringRetryMs=10
 %s
 `, tick.Milliseconds(), tick.Milliseconds(), longTimeout.Milliseconds(), n.dir, port(n.address),
 		c.list("\n", func(n *node) string { return fmt.Sprintf("server.%d=%s:%s", n.id, n.spare[0], port(n.spare[1])) }))
