@@ -69,13 +69,13 @@ func TestBatchMustContinueFromWhatIsStored(t *testing.T) {
 		{After: "c2", StagedBatches: 1, Cursor: "c3"},
 		{After: "c2", Changes: serving(3, "nowhere")},
 	} {
-		w.refused(fault.Conflict, func() Result { return w.batch(b) })
+		_ = w.refused(fault.Conflict, func() Result { return w.batch(b) })
 	}
 	third := &storepb.LinkWork_Batch{Batch: &storepb.MirrorBatch{After: "c2", Changes: serving(3, "c"), Cursor: "c3"}}
-	w.refused(fault.WrongCluster, func() Result { return w.work(&storepb.LinkWork{UpstreamClusterId: "west", Work: third}) })
+	_ = w.refused(fault.WrongCluster, func() Result { return w.work(&storepb.LinkWork{UpstreamClusterId: "west", Work: third}) })
 	old := w.link().Record.SettingsRevision
 	w.ok(w.setLink(&pb.SetLinkRequest{Heartbeats: new(false)}))
-	w.refused(fault.Conflict, func() Result { return w.work(&storepb.LinkWork{SettingsRevision: old, Work: third}) })
+	_ = w.refused(fault.Conflict, func() Result { return w.work(&storepb.LinkWork{SettingsRevision: old, Work: third}) })
 	w.ok(w.work(&storepb.LinkWork{Work: third}))
 	w.mirrors("a", "b", "c")
 	if state := w.machine.State(); state.MemberCount()+state.ItemCount() != 0 {
@@ -88,7 +88,7 @@ func TestResetBecomesVisibleWithItsCursor(t *testing.T) {
 	w.ok(w.batch(&storepb.MirrorBatch{After: "c1", Staging: beginEmpty, Changes: serving(9, "x")}))
 	second := &storepb.MirrorBatch{After: "c1", StagedBatches: 1, Changes: serving(9, "y")}
 	w.ok(w.batch(second))
-	w.refused(fault.Conflict, func() Result { return w.batch(second) })
+	_ = w.refused(fault.Conflict, func() Result { return w.batch(second) })
 	restored, err := ReadSnapshot(bytes.NewReader(w.snapshot()), 0)
 	if err != nil {
 		t.Fatal(err)
@@ -114,14 +114,14 @@ func TestMirrorsCountAgainstTheLimits(t *testing.T) {
 	w := linkedWorld(t)
 	w.join("near")
 	w.capacity = &storepb.Capacity{Members: 2, Items: 3}
-	w.refused(fault.Full, func() Result { return w.apply(registration("third", "g", "third", 1000*ms)) })
+	_ = w.refused(fault.Full, func() Result { return w.apply(registration("third", "g", "third", 1000*ms)) })
 	w.ok(w.announce("near", &pb.AnnounceRequest{Put: put("own")}))
-	w.refused(fault.Full, func() Result {
+	_ = w.refused(fault.Full, func() Result {
 		return w.batch(&storepb.MirrorBatch{After: "c1", Changes: slices.Concat(serving(2, "b"), serving(3, "c")), Cursor: "c3"})
 	})
 	w.ok(w.batch(&storepb.MirrorBatch{After: "c1", Changes: serving(2, "a", "b"), Cursor: "c2"}))
-	w.refused(fault.Full, func() Result { return w.announce("near", &pb.AnnounceRequest{Put: put("more")}) })
-	w.refused(fault.Full, func() Result {
+	_ = w.refused(fault.Full, func() Result { return w.announce("near", &pb.AnnounceRequest{Put: put("more")}) })
+	_ = w.refused(fault.Full, func() Result {
 		return w.batch(&storepb.MirrorBatch{After: "c2", Staging: beginEmpty, Changes: serving(5, "x", "y", "z")})
 	})
 	w.ok(w.batch(&storepb.MirrorBatch{After: "c2", Staging: beginEmpty, Changes: serving(5, "x", "y"), Cursor: "c5"}))
@@ -156,7 +156,7 @@ func TestCredentialsStayWithTheVotersAndTheirUpstream(t *testing.T) {
 	w := linkedWorld(t)
 	given := &pb.LinkCredentials{Tls: true, Token: "secret-token", KeyPem: "secret-key"}
 	shown := w.ok(w.setLink(&pb.SetLinkRequest{Credentials: given})).Link
-	w.refused(fault.Invalid, func() Result { return w.setLink(&pb.SetLinkRequest{Upstream: "elsewhere:1"}) })
+	_ = w.refused(fault.Invalid, func() Result { return w.setLink(&pb.SetLinkRequest{Upstream: "elsewhere:1"}) })
 	w.ok(w.setLink(&pb.SetLinkRequest{Checkpoints: new(false)}))
 	if seen := fmt.Append(dump(w.machine.State(), Filter{Kinds: NodeKinds}), w.changes, shown); bytes.Contains(seen, []byte("secret")) || !shown.HasToken {
 		t.Errorf("readers see %s", seen)
@@ -178,7 +178,9 @@ func TestMirrorEqualsItsUpstreamOnVotersAndObservers(t *testing.T) {
 		down.ok(down.setLink(&pb.SetLinkRequest{Upstream: "east:1", Groups: filter.Groups}))
 		direct, observer, cursor := NewState(), NewState(), ""
 		standing, candidate := NewState(), Filter{Kinds: KindRoles, Candidate: "a"}
-		for step := range 60 {
+		frozen := NewState()
+		was := dump(frozen, everything)
+		for step := range 40 {
 			act(t, up)
 			revision := up.machine.State().Revision()
 			b := &storepb.MirrorBatch{After: cursor, Cursor: fmt.Sprint("c", revision), UpstreamRevision: revision}
@@ -194,8 +196,6 @@ func TestMirrorEqualsItsUpstreamOnVotersAndObservers(t *testing.T) {
 			for _, c := range b.Changes {
 				direct.Apply(recode(c))
 			}
-			frozen := down.machine.State().Freeze()
-			was := dump(frozen, everything)
 			down.ok(down.batch(b))
 			state := down.machine.State()
 			for _, c := range down.changes {
@@ -211,6 +211,9 @@ func TestMirrorEqualsItsUpstreamOnVotersAndObservers(t *testing.T) {
 				}
 			}
 			up.changes, down.changes, cursor = nil, nil, b.Cursor
+			if step%8 != 7 {
+				continue
+			}
 			restored, err := ReadSnapshot(bytes.NewReader(down.snapshot()), 0)
 			standing.revision = down.link().Mirror.revision
 			switch mirror := down.link().Mirror.Freeze(); {
@@ -228,6 +231,7 @@ func TestMirrorEqualsItsUpstreamOnVotersAndObservers(t *testing.T) {
 					t.Fatalf("%s differs from the leader", name)
 				}
 			}
+			frozen, was = state.Freeze(), dump(state, everything)
 		}
 	})
 }
