@@ -6,6 +6,7 @@ import (
 	"net"
 	"path"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc"
@@ -160,7 +161,7 @@ func (r *router) guardStream(service any, stream grpc.ServerStream, info *grpc.S
 		guarded.ctx = v.withActor(ctx)
 	}
 	err = r.interceptStream(service, guarded, info, handler)
-	v.conn.Used(guarded.lastBytes)
+	v.conn.Used(int(guarded.lastBytes.Swap(0)))
 	if p.needs == auth.Admin {
 		n.audit(guarded.ctx, name, err)
 	}
@@ -177,8 +178,9 @@ type guardedStream struct {
 	node       *node
 	visit      *visit
 	oneRequest bool
-	// lastBytes is the size of the latest request, which is held until the next is asked for.
-	lastBytes int
+	// lastBytes is the size of the latest request, which is held until the next is asked for. The
+	// goroutine that receives may outlast the handler.
+	lastBytes atomic.Int64
 }
 
 func (s *guardedStream) Context() context.Context { return s.ctx }
@@ -191,12 +193,11 @@ func (s *guardedStream) RecvMsg(request any) error {
 		}
 		return err
 	}
-	s.visit.conn.Used(s.lastBytes)
-	s.lastBytes = 0
+	s.visit.conn.Used(int(s.lastBytes.Swap(0)))
 	if err := s.ServerStream.RecvMsg(request); err != nil {
 		return err
 	}
-	s.lastBytes = wireBytes(request)
+	s.lastBytes.Store(int64(wireBytes(request)))
 	if session, ok := request.(*pb.SessionRequest); ok {
 		return s.node.checkSession(s.ctx, s.visit.caller, session)
 	}
