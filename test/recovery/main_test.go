@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/rollcall/rollcall/client"
+	pb "github.com/rollcall/rollcall/proto/rollcall/v1"
 	"github.com/rollcall/rollcall/test/harness"
 )
 
@@ -92,9 +93,11 @@ func offline(t *testing.T, n *harness.Node, args ...string) harness.Result {
 }
 
 // raiseTerm changes the leader a few times, so that a new history's terms are lower.
-func raiseTerm(c *harness.Cluster) {
-	for range 4 {
-		c.MustCLI("voters", "transfer", "--timeout", harness.Patience.String())
+func raiseTerm(t *testing.T, c *harness.Cluster) {
+	t.Helper()
+	for _, id := range []int32{1, 2, 3, 1, 2} {
+		_, err := pb.NewAdminClient(c.Node(id).Conn()).TransferLeadership(patient(t), &pb.TransferLeadershipRequest{Id: &id})
+		harness.Must(t, err)
 	}
 }
 

@@ -16,7 +16,7 @@ func TestLoseTwoOfThreeAndRecover(t *testing.T) {
 	app := c.Client("app")
 	a := joinStore(t, app, "a", "shard/1")
 	joinStore(t, app, "b", "shard/2")
-	raiseTerm(c)
+	raiseTerm(t, c)
 	a.lead(t)
 	harness.Must(t, a.SetRoleData(patient(t), "compactor", a.token.Load(), "kept"))
 	view, err := c.Client("router").View(patient(t))

@@ -38,7 +38,7 @@ func TestBackupDestroyRestore(t *testing.T) {
 	harness.Must(t, a.SetRoleData(patient(t), "compactor", a.token.Load(), "lost"))
 	harness.Must(t, a.Update(patient(t), []client.Item{{Key: "shard/4"}}, []string{"shard/1"}))
 	late := joinStore(t, app, "late", "shard/5")
-	raiseTerm(c)
+	raiseTerm(t, c)
 	awaitItems(t, view, 0, "a:shard/2", "b:shard/3", "a:shard/4", "late:shard/5")
 	before, err := app.Status(patient(t))
 	harness.Must(t, err)
