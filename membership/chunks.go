@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strconv"
 
+	"google.golang.org/protobuf/proto"
+
 	pb "github.com/rollcall/rollcall/proto/rollcall/v1"
 )
 
@@ -198,7 +200,7 @@ func (c *chunker) roles(at Place) {
 		if !c.filter.hasRole(r.role) {
 			return true
 		}
-		if !c.room(r.bytes(), r.role.Name, "") {
+		if !c.room(proto.Size(r.role)+len(r.data), r.role.Name, "") {
 			return false
 		}
 		c.change.Roles = append(c.change.Roles, r.role)
