@@ -27,9 +27,16 @@ func Diff(old, next *State) iter.Seq[*pb.Change] {
 			}
 			return old.ItemsOf(m.Id, "", "")
 		}
-		for m := range next.Members("", "") {
-			if !emit(memberDiff(old.Member(m.Id), m)) || !itemDiff(m, next.ItemsOf(m.Id, "", ""), old, false, emit) {
-				return
+		// A member that stops offering its items takes them away, and so comes after the others.
+		for _, withdrawing := range []bool{false, true} {
+			for m := range next.Members("", "") {
+				was := old.Member(m.Id)
+				if withdrawing != (Offers(was) && (!Offers(m) || was.Group != m.Group)) {
+					continue
+				}
+				if !emit(memberDiff(was, m)) || !itemDiff(m, next.ItemsOf(m.Id, "", ""), old, false, emit) {
+					return
+				}
 			}
 		}
 		for m := range next.Members("", "") {
