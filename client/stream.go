@@ -6,13 +6,14 @@ import (
 	"time"
 
 	"github.com/rollcall/rollcall/internal/fault"
+	"github.com/rollcall/rollcall/internal/rpc"
 	"github.com/rollcall/rollcall/membership"
 	pb "github.com/rollcall/rollcall/proto/rollcall/v1"
 )
 
 const (
 	// A request holds at most maxBeats beats, and takes no further one after maxBeatPositions positions.
-	maxBeats         = 4096
+	maxBeats         = rpc.MaxBeats
 	maxBeatPositions = 4 * membership.MaxPositions
 	// maxUnanswered bounds the requests that a stream holds. Beats that find it full are skipped.
 	maxUnanswered = 4096

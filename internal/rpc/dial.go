@@ -14,6 +14,8 @@ import (
 const (
 	// MaxRequestBytes is the limit on one request.
 	MaxRequestBytes = 4 << 20
+	// MaxBeats is the limit on the beats in one request of a Session.
+	MaxBeats = 4096
 	// maxResponseBytes has room for the largest atomic change, such as the death of a member
 	// that stood for very many roles.
 	maxResponseBytes = 512 << 20

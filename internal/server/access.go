@@ -68,6 +68,9 @@ func (n *node) audit(ctx context.Context, method string, err error) {
 
 // checkSession checks each beat of a request, and that only a node speaks as a relay.
 func (n *node) checkSession(ctx context.Context, caller *auth.Caller, request *pb.SessionRequest) error {
+	if len(request.Beats) > rpc.MaxBeats {
+		return fault.TooLarge.Errorf("the request has %d beats, and the limit is %d; split it", len(request.Beats), rpc.MaxBeats)
+	}
 	if request.Relayed || request.Broken {
 		return caller.May(auth.Node, "relaying a Session")
 	}
