@@ -97,6 +97,10 @@ func (n *Network) Dialer(name string) func(ctx context.Context, address string) 
 	}
 }
 
+// Source returns a new loopback address. Connections from it bear the name, which is far cheaper
+// than finding the process that made each.
+func (n *Network) Source(name string) net.IP { return n.callers.newSource(name).(*net.TCPAddr).IP }
+
 func (n *Network) add(added ...rule) {
 	n.edit(func(rules []rule) []rule { return append(rules, added...) })
 }

@@ -75,6 +75,9 @@ func (r *run) plan(t *testing.T) {
 	}
 	if hosts == nil {
 		r.network = newNetwork(proxy{planned.Network})
+		for _, n := range r.nodes {
+			n.Env = append(n.Env, "JEPSEN_SOURCE="+planned.Network.Source(n.Name).String())
+		}
 	} else {
 		r.network = newNetwork(hosts)
 	}

@@ -70,6 +70,8 @@ type run struct {
 	doomed atomic.Bool
 	// pace stretches the pauses between operations.
 	pace time.Duration
+	// watched is the time up to which stalls are recorded, and lag how late sleepers have lately woken.
+	watched, lag atomic.Int64
 	// values numbers what is written.
 	values atomic.Uint64
 }
@@ -84,9 +86,6 @@ func Run(t *testing.T, config Config) {
 	}
 	r.plan(t)
 	defer r.saveLogs(config.Dir)
-	r.revive()
-	harness.Eventually(t, "the cluster to form", r.whole)
-
 	r.exercise(chosen)
 
 	h := r.Copy()
@@ -114,6 +113,9 @@ func (r *run) exercise(chosen []string) {
 	defer r.working.Wait()
 	defer stop()
 	r.tasks.Go(r.watchStalls)
+	if r.recover(); r.doomed.Load() {
+		return
+	}
 	if len(r.StopAt) > 0 {
 		r.tasks.Go(r.checkEarly)
 	}
@@ -144,6 +146,8 @@ func (r *run) watchStalls() {
 				h.Stalls = append(h.Stalls, history.Span{From: last + stallTick, Until: now})
 			})
 		}
+		r.watched.Store(int64(now))
+		r.lag.Store((r.lag.Load()*7 + int64(now-last-stallTick)) / 8)
 		last = now
 	}
 }
@@ -196,16 +200,18 @@ func sleep(ctx context.Context, d time.Duration) bool {
 	return ctx.Err() == nil
 }
 
-// await polls a condition for as long as the cluster has to recover, and returns its last error.
+// await polls a condition for as long as the cluster has to recover, stalls aside, and returns its last error.
 func (r *run) await(condition func() error) error {
 	const pollInterval = 20 * time.Millisecond
-	for waited := time.Duration(0); ; {
-		began := time.Now()
-		err := condition()
+	for began := r.Now(); ; time.Sleep(pollInterval) {
+		err, waited := condition(), time.Duration(0)
+		r.Edit(func(h *history.History) {
+			// A stall that has only just ended is not in the history yet, so time counts up to the last look for one.
+			span := history.Span{From: began, Until: time.Duration(r.watched.Load())}
+			waited = span.Until - span.From - h.Stalled(span)
+		})
 		if err == nil || waited > check.RecoveryTime || r.doomed.Load() {
 			return err
 		}
-		time.Sleep(pollInterval)
-		waited += min(time.Since(began), 2*askTimeout) // Any more was a stall of the test.
 	}
 }

@@ -88,9 +88,11 @@ func (p *process) connect() *client.Client {
 	return c
 }
 
-// every calls step with about the given pause in between, until the work ends.
+// every calls step with about the given pause in between, until the work ends. It slows down on a
+// machine that does not keep up, which the load would otherwise keep from recovering.
 func (p *process) every(pause time.Duration, step func()) {
-	for sleep(p.work, p.between(0, 2*pause*p.pace)) {
+	const backOff = 10
+	for sleep(p.work, p.between(0, 2*pause*p.pace)+backOff*time.Duration(p.lag.Load())) {
 		step()
 	}
 }

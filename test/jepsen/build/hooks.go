@@ -25,6 +25,9 @@ func Hooks() []Patch {
 			"Rig.SnapshotDue(n.store.cost(last.index, n.fsm.applied.Load()), max(minSnapshotGapBytes, last.size))"},
 		{"raftnode/compact.go", "last.index, trailingBytes)", "last.index, Rig.TrailingBytes(trailingBytes))"},
 
+		{File: "internal/rpc/rig.go", New: dialHook},
+		{"internal/rpc/dial.go", "grpc.WithNoProxy(),", "grpc.WithNoProxy(), grpc.WithContextDialer(rigDial),"},
+
 		{File: "cmd/controller/rig.go", New: mainHook},
 	}
 }
@@ -108,6 +111,21 @@ const raftnodeHook = `package raftnode
 var Rig interface {
 	SnapshotDue(logged, limit int64) bool
 	TrailingBytes(normal int64) int64
+}
+`
+
+// dialHook has a node call from an address of its own, by which the proxy knows it.
+const dialHook = `package rpc
+
+import (
+	"context"
+	"net"
+	"os"
+)
+
+func rigDial(ctx context.Context, address string) (net.Conn, error) {
+	dialer := net.Dialer{LocalAddr: &net.TCPAddr{IP: net.ParseIP(os.Getenv("JEPSEN_SOURCE"))}}
+	return dialer.DialContext(ctx, "tcp", address)
 }
 `
 

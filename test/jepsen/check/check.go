@@ -108,14 +108,6 @@ func (t *trial) succeeded(kinds ...history.Kind) (ops []history.Op) {
 	return ops
 }
 
-// stalled is how much of a span the test itself was kept from running.
-func (t *trial) stalled(span history.Span) (total time.Duration) {
-	for _, stall := range t.Stalls {
-		total += max(0, span.Overlap(stall))
-	}
-	return total
-}
-
 func groupBy[T any, K comparable](list []T, key func(T) K) map[K][]T {
 	groups := map[K][]T{}
 	for _, entry := range list {

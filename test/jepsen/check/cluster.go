@@ -47,7 +47,7 @@ func recovery(t *trial, r *Result) {
 		r.expect(false, "%s", trouble)
 	}
 	for _, back := range t.Recoveries {
-		r.expect(back.Problem == "" && back.Until-back.From-t.stalled(back.Span) <= RecoveryTime, "service did not return during %v: %s", back.Span, back.Problem)
+		r.expect(back.Problem == "" && back.Until-back.From-t.Stalled(back.Span) <= RecoveryTime, "service did not return during %v: %s", back.Span, back.Problem)
 	}
 }
 
@@ -58,7 +58,7 @@ func vigour(t *trial, r *Result) {
 		r.expect(count > 0, "no operation of the kind %s succeeded", kind)
 		total += count
 	}
-	running := t.Length - t.stalled(history.Span{Until: t.Length})
+	running := t.Length - t.Stalled(history.Span{Until: t.Length})
 	r.expect(float64(total) >= minRate*running.Seconds(), "only %d operations succeeded in %v", total, t.Length)
 	for _, f := range t.Faults {
 		r.expect(f.Fired, "the fault %s at %v did not fire: %s", f.Name, f.Span, f.Detail)

@@ -103,7 +103,7 @@ func spared(t *trial, r *Result) {
 		ended, over := t.ends[holding{name: l.Member, number: l.Epoch}]
 		unheard := history.Span{From: l.Until - l.Timeout, Until: ended.seen}
 		cutOff := slices.ContainsFunc(t.Faults, func(f history.Fault) bool { return f.CutsMembers && f.Overlap(unheard) >= 0 })
-		r.expect(!over || cutOff || t.stalled(unheard) > l.Timeout/2,
+		r.expect(!over || cutOff || t.Stalled(unheard) > l.Timeout/2,
 			"%s kept trying, but lost epoch %d at revision %d after %v unheard", l.Member, l.Epoch, ended.revision, unheard)
 	}
 }

@@ -42,6 +42,14 @@ type History struct {
 	Troubles []string
 }
 
+// Stalled is how much of a span the test itself was kept from running.
+func (h *History) Stalled(span Span) (total time.Duration) {
+	for _, stall := range h.Stalls {
+		total += max(0, span.Overlap(stall))
+	}
+	return total
+}
+
 // A Span is a stretch of time.
 type Span struct{ From, Until time.Duration }
 
