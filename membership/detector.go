@@ -50,6 +50,7 @@ type Detector struct {
 	moved []*session
 	// paced counts the sessions whose interval follows the load; stretch is the factor in force.
 	paced, stretch int
+	repacedUntil   time.Duration
 }
 
 type session struct {

@@ -6,6 +6,13 @@ import (
 	storepb "github.com/rollcall/rollcall/proto/rollcall/store/v1"
 )
 
+// A change of load reaches members at one for each repaceCost, since each is a change in the feed
+// that costs far more than the beats that it saves meanwhile.
+const (
+	repaceCost  = 500 * time.Microsecond
+	repaceBurst = 200 * time.Millisecond
+)
+
 // Interval returns the interval that the leader chooses for a member that names none.
 func (d *Detector) Interval(sessionTimeout time.Duration, streaming bool) time.Duration {
 	if !streaming {
@@ -19,8 +26,10 @@ func (d *Detector) pace(s *session) {
 	if s.named {
 		return
 	}
+	switched := s.paced != (s.stream != 0)
 	d.setPaced(s, s.stream != 0)
-	if want := d.Interval(s.member.SessionTimeout.AsDuration(), s.paced); want != s.interval {
+	if want := d.Interval(s.member.SessionTimeout.AsDuration(), s.paced); want != s.interval && (switched || d.repacedUntil < d.clock+repaceBurst) {
+		d.repacedUntil = max(d.repacedUntil, d.clock) + repaceCost
 		s.interval = want
 		d.decide(s, storepb.VerdictKind_VERDICT_KIND_INTERVAL).IntervalNanos = int64(want)
 	}

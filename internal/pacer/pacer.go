@@ -18,6 +18,9 @@ const (
 	maxHeadroom = 48 << 20
 	// minHeap is the heap below which Go does not collect at 100%.
 	minHeap = 4 << 20
+	// After a burst of maxHeadroom or more, the first interval that allocates less than this gives
+	// the garbage back to the system. Go would keep it for minutes.
+	quietBytes = 256 << 10
 )
 
 // percent returns the GC percentage for a heap that allocated so much in the last interval.
@@ -33,7 +36,7 @@ func Run(ctx context.Context) {
 	samples := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/heap/allocs:bytes"}}
 	ticker := time.NewTicker(interval)
 	defer ticker.Stop()
-	var total uint64
+	var total, burst uint64
 	for inForce := 100; ; {
 		select {
 		case <-ticker.C:
@@ -41,12 +44,19 @@ func Run(ctx context.Context) {
 			return
 		}
 		metrics.Read(samples)
-		wanted := percent(samples[0].Value.Uint64(), samples[1].Value.Uint64()-total)
-		total = samples[1].Value.Uint64()
+		allocated := samples[1].Value.Uint64() - total
+		wanted := percent(samples[0].Value.Uint64(), allocated)
+		total += allocated
 		// Each change stops the world for a moment, so small ones are not made.
 		if 4*max(wanted, inForce) > 5*min(wanted, inForce) || wanted == minPercent && inForce != minPercent {
 			inForce = wanted
 			debug.SetGCPercent(wanted)
+		}
+		if burst += allocated; allocated < quietBytes {
+			if burst >= maxHeadroom {
+				debug.FreeOSMemory()
+			}
+			burst = 0
 		}
 	}
 }

@@ -2,8 +2,10 @@ package rpc
 
 import (
 	"context"
+	"errors"
 	"runtime"
 	"sync"
+	"time"
 
 	spb "google.golang.org/genproto/googleapis/rpc/status"
 	"google.golang.org/grpc"
@@ -19,11 +21,14 @@ const (
 	MaxCallsInFlight = 4096
 	// FrameBytes is the size at which a message on a Batch stream takes no further call or reply.
 	FrameBytes = 32 << 10
+	// idleTime is how long a stream stays open without a call. Most members only beat, and each
+	// open stream costs the leader a goroutine.
+	idleTime = 500 * time.Millisecond
 )
 
 // A Pipe is a connection whose unary calls share one Batch stream, so that concurrent calls share
 // messages. Streaming calls pass straight through. The stream is opened by the first call, and
-// again by the first call after it broke. A Pipe is safe for concurrent use.
+// again by the first call after it broke or fell idle. A Pipe is safe for concurrent use.
 //
 // Errors are *fault.Error. A call that never left has the reason Unreachable; one that was cut
 // off has UnknownOutcome. A Pipe never sends a call twice.
@@ -143,7 +148,7 @@ func (p *Pipe) enqueue(c *call) error {
 	p.queue = append(p.queue, c)
 	if !p.running {
 		p.running = true
-		p.wg.Go(func() { p.fail(p.serve()) })
+		p.wg.Go(p.run)
 	}
 	select {
 	case p.wake <- struct{}{}:
@@ -152,17 +157,46 @@ func (p *Pipe) enqueue(c *call) error {
 	return nil
 }
 
-// serve runs one stream until it breaks.
+var errIdle = errors.New("the stream fell idle")
+
+// run keeps a stream open for as long as there are calls.
+func (p *Pipe) run() {
+	for running := true; running; {
+		if err := p.serve(); !errors.Is(err, errIdle) {
+			p.fail(err)
+			return
+		}
+		p.mu.Lock()
+		p.running = len(p.queue) > 0
+		running = p.running
+		p.mu.Unlock()
+	}
+}
+
+// serve runs one stream until it breaks, or is idle with no call on it.
 func (p *Pipe) serve() error {
 	ctx, cancel := context.WithCancel(p.ctx)
-	var sender sync.WaitGroup
-	defer sender.Wait()
 	defer cancel()
 	stream, err := pb.NewClusterClient(p.ClientConnInterface).Batch(ctx)
 	if err != nil {
 		return err
 	}
-	sender.Go(func() { p.send(ctx, stream) })
+	idle := make(chan bool)
+	go func() {
+		isIdle := p.send(ctx, stream)
+		if isIdle {
+			cancel()
+		}
+		idle <- isIdle
+	}()
+	err = p.receive(stream)
+	if cancel(); <-idle {
+		return errIdle
+	}
+	return err
+}
+
+func (p *Pipe) receive(stream pb.Cluster_BatchClient) error {
 	for {
 		frame, err := stream.Recv()
 		if err != nil {
@@ -183,24 +217,31 @@ func (p *Pipe) serve() error {
 	}
 }
 
-func (p *Pipe) send(ctx context.Context, stream pb.Cluster_BatchClient) {
-	crowded := false
-	for {
+// send reports whether it stopped because the stream is idle.
+func (p *Pipe) send(ctx context.Context, stream pb.Cluster_BatchClient) bool {
+	ticker := time.NewTicker(idleTime)
+	defer ticker.Stop()
+	for crowded, quietTicks := false, 0; ; {
 		if crowded {
 			runtime.Gosched() // Callers that are about to run get into this message.
 		}
 		calls, inFlight := p.take()
 		if len(calls) == 0 {
+			if inFlight == 0 && quietTicks > 1 {
+				return true
+			}
 			select {
 			case <-p.wake:
-				continue
+			case <-ticker.C:
+				quietTicks++
 			case <-ctx.Done():
-				return
+				return false
 			}
+			continue
 		}
-		crowded = inFlight > 1
+		crowded, quietTicks = inFlight > 1, 0
 		if stream.Send(&pb.BatchRequest{Calls: calls}) != nil {
-			return // Recv reports the cause.
+			return false // Recv reports the cause.
 		}
 	}
 }
