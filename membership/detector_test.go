@@ -182,7 +182,7 @@ func TestEvictionWaitsForTheLease(t *testing.T) {
 	w := newWorld(t)
 	w.join("a")
 	w.pass(time.Second)
-	w.refused(fault.StaleEpoch, func() Result { return w.evict("a", 99) })
+	_ = w.refused(fault.StaleEpoch, func() Result { return w.evict("a", 99) })
 	w.ok(w.evict("a", w.epoch("a")))
 	if err := w.beat("a"); !errors.Is(err, fault.Evicted) {
 		t.Errorf("got %v", err)
@@ -191,7 +191,7 @@ func TestEvictionWaitsForTheLease(t *testing.T) {
 	w.is("a", suspect)
 	w.pass(10 * ms)
 	w.is("a", dead)
-	w.refused(fault.Evicted, func() Result { return w.apply(registration("a", "g", "a", time.Second)) })
+	_ = w.refused(fault.Evicted, func() Result { return w.apply(registration("a", "g", "a", time.Second)) })
 	w.ok(w.apply(registration("a", "g", "a new run", time.Second)))
 }
 

@@ -188,6 +188,13 @@ func (f Filter) selectRoles(c, out *pb.Change) {
 		out.RemovedRoles = keep(c.RemovedRoles, f.hasKey)
 		return
 	}
+	for _, name := range c.RemovedRoles { // A role that is put again may have lost the filter's groups.
+		if slices.ContainsFunc(c.Roles, func(r *pb.Role) bool {
+			return r.Name == name && f.hasKey(name) && Candidacy(r, f.Candidate) != nil && !f.hasRole(r)
+		}) {
+			out.RemovedRoles = append(out.RemovedRoles, name)
+		}
+	}
 	for _, w := range c.Withdrawals {
 		if w.MemberId == f.Candidate && f.hasKey(w.Role) {
 			out.RemovedRoles = append(out.RemovedRoles, w.Role)

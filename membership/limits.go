@@ -23,6 +23,8 @@ const (
 	MaxPositions     = 1024
 	MaxCandidates    = 1024
 	maxRoleGroups    = 64
+	// maxPutBytes bounds the puts of one announcement as the feed has them, each with its member id.
+	maxPutBytes = 8 << 20
 
 	MinSessionTimeout    = 100 * time.Millisecond
 	MinHeartbeatInterval = 10 * time.Millisecond
@@ -117,10 +119,15 @@ func CheckItem(key, value string) error {
 
 // CheckAnnouncement checks the items of an announcement.
 func CheckAnnouncement(r *pb.AnnounceRequest) error {
+	bytes := 0
 	for _, it := range r.Put {
 		if err := CheckItem(it.GetKey(), it.GetValue()); err != nil {
 			return err
 		}
+		bytes += len(r.Id) + len(it.Key) + len(it.Value)
+	}
+	if bytes > maxPutBytes {
+		return fault.TooLarge.Errorf("the puts have %d bytes with the member id counted for each, and the limit is 8 MiB; announce them in several steps", bytes)
 	}
 	for _, key := range r.Drop {
 		if err := CheckItem(key, ""); err != nil {

@@ -152,6 +152,7 @@ func (m *Machine) Apply(term uint64, contact time.Duration, c *storepb.Command) 
 			return Result{}, nil, err
 		}
 	case *storepb.Command_Digest:
+		m.fitPositions(op.Digest)
 		m.step().Heartbeats = op.Digest
 		m.state.applyDigest(op.Digest)
 	case *storepb.Command_Judgements:

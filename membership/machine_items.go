@@ -9,7 +9,7 @@ func (m *Machine) announce(member *pb.Member, r *pb.AnnounceRequest) Result {
 	if member.Evicted {
 		return Result{Err: evicted(member.Id)}
 	}
-	restored := r.Digest != "" && r.Digest == Digest(m.state.ItemsOf(member.Id, "", ""))
+	restored := member.ItemsDormant && r.Digest != "" && r.Digest == Digest(m.state.ItemsOf(member.Id, "", ""))
 	change := &pb.ItemChange{MemberId: member.Id, Group: member.Group, Cleared: member.ItemsDormant && !restored, Drop: r.Drop, Put: r.Put}
 	if err := m.roomFor(change); err != nil {
 		return Result{Err: err}

@@ -250,3 +250,28 @@ func (m *Machine) markSilent(id string, silent bool) {
 		l.silent = silent
 	})
 }
+
+// fitPositions takes out of a digest the new names of each member whose positions would grow a full state.
+func (m *Machine) fitPositions(d *pb.HeartbeatDigest) {
+	grown := 0
+	for _, h := range d.GetMoved() {
+		member := m.state.Member(h.MemberId)
+		if !Live(member) || member.Epoch != h.Epoch || h.Positions == nil {
+			continue
+		}
+		before := positionBytes(member.Positions)
+		if growth := positionBytes(h.Positions) - before; growth > 0 && m.grows(0, 0, grown+growth) != nil {
+			known := map[string]int64{}
+			for name, value := range h.Positions {
+				if _, has := member.Positions[name]; has {
+					known[name] = value
+				}
+			}
+			if h.Positions = known; len(known) == 0 {
+				h.Positions = nil // As readers will decode it.
+				continue
+			}
+		}
+		grown += positionBytes(h.Positions) - before
+	}
+}

@@ -89,6 +89,11 @@ func (m *Machine) campaign(member *pb.Member, r *pb.CampaignRequest) Result {
 			role.Position, role.HighestPosition = r.Position, 0
 		}
 		if !slices.Contains(role.Groups, member.Group) {
+			if len(role.Groups) >= maxRoleGroups {
+				// The role is removed and put again, so that it leaves the filters of the pruned groups.
+				role.Groups = m.standingGroups(role)
+				m.dropRole(role.Name)
+			}
 			role.Groups = append(slices.Clone(role.Groups), member.Group)
 		}
 		candidate := &pb.Candidate{MemberId: member.Id, Epoch: member.Epoch, Priority: r.Priority, MaxLag: r.MaxLag}
@@ -108,6 +113,15 @@ func (m *Machine) campaign(member *pb.Member, r *pb.CampaignRequest) Result {
 		return Result{Token: role.Token}
 	}
 	return Result{}
+}
+
+// standingGroups returns those of the role's groups that have a candidate now.
+func (m *Machine) standingGroups(role *pb.Role) []string {
+	standing := map[string]bool{}
+	for _, c := range role.Candidates {
+		standing[m.state.Member(c.MemberId).GetGroup()] = true
+	}
+	return keep(role.Groups, func(group string) bool { return standing[group] })
 }
 
 func (m *Machine) newRole(name string) *pb.Role {
@@ -130,8 +144,8 @@ func (m *Machine) mayCampaign(member *pb.Member, r *pb.CampaignRequest, role *pb
 		return fault.Conflict.Errorf("role %q has reached %d on position %q; name that position, or have an operator remove the role", r.Role, role.HighestPosition, role.Position)
 	case others >= MaxCandidates:
 		return fault.TooLarge.Errorf("role %q has %d candidates, which is the limit", r.Role, MaxCandidates)
-	case len(role.GetGroups()) >= maxRoleGroups && !slices.Contains(role.Groups, member.Group):
-		return fault.TooLarge.Errorf("members of %d groups have stood for role %q, which is the limit", maxRoleGroups, r.Role)
+	case len(role.GetGroups()) >= maxRoleGroups && !slices.Contains(role.Groups, member.Group) && len(m.standingGroups(role)) >= maxRoleGroups:
+		return fault.TooLarge.Errorf("members of %d groups stand for role %q, which is the limit", maxRoleGroups, r.Role)
 	}
 	return m.grows(0, 0, growth)
 }

@@ -34,13 +34,13 @@ func TestIDHasOneHolder(t *testing.T) {
 	if !strings.Contains(err.Message, `"a:1"`) || err.RetryAfter != 5*time.Second {
 		t.Errorf("got %#v", err)
 	}
-	w.refused(fault.Conflict, func() Result { return w.apply(registration("a", "moved", "a", time.Second)) })
+	_ = w.refused(fault.Conflict, func() Result { return w.apply(registration("a", "moved", "a", time.Second)) })
 	w.ok(w.leave("a", 0))
 	if next := w.ok(w.apply(registration("a", "g", "other", time.Second))); next.Member.Epoch <= first {
 		t.Errorf("epoch %d after %d", next.Member.Epoch, first)
 	}
-	w.refused(fault.WrongIncarnation, func() Result { return w.setReady("a", false) })
-	w.refused(fault.StaleEpoch, func() Result {
+	_ = w.refused(fault.WrongIncarnation, func() Result { return w.setReady("a", false) })
+	_ = w.refused(fault.StaleEpoch, func() Result {
 		return w.as("a", &storepb.Command{Op: &storepb.Command_Leave{Leave: &pb.LeaveRequest{Id: "a", Epoch: first}}})
 	})
 }
@@ -53,7 +53,7 @@ func TestNumberedWriteIsAppliedOnce(t *testing.T) {
 	if again := w.ok(w.announce("a", &pb.AnnounceRequest{Sequence: 2, Put: put("k")})); again != first || served(w, "k") != nil {
 		t.Errorf("the repeat gave %+v after %+v", again, first)
 	}
-	w.refused(fault.StaleSequence, func() Result { return w.announce("a", &pb.AnnounceRequest{Sequence: 1, Put: put("k")}) })
+	_ = w.refused(fault.StaleSequence, func() Result { return w.announce("a", &pb.AnnounceRequest{Sequence: 1, Put: put("k")}) })
 	if left := w.ok(w.leave("a", 3)); w.leave("a", 3) != left {
 		t.Error("a repeated leave did not get the stored result")
 	}
@@ -142,7 +142,7 @@ func TestNewHistoryEndsEpochsAndHoldsIDs(t *testing.T) {
 	w.elect()
 	w.is("a", dead)
 	w.primary("r", "")
-	w.refused(fault.Restoring, func() Result { return w.apply(registration("a", "g", "a", time.Second)) })
+	_ = w.refused(fault.Restoring, func() Result { return w.apply(registration("a", "g", "a", time.Second)) })
 	w.apply(&storepb.Command{Op: &storepb.Command_EndHold{EndHold: &storepb.EndHold{}}})
 	w.join("a")
 	if token := w.ok(w.campaign("a", &pb.CampaignRequest{Role: "r"})).Token; token < uint64(w.wall().UnixMicro()) || w.role("r").Data != "progress" || !w.member("a").ItemsDormant {

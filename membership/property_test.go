@@ -86,9 +86,13 @@ func TestFollowerUnderAnyFilterEqualsTheMachine(t *testing.T) {
 		{Kinds: AllKinds, Groups: []string{"g", "h"}, Prefix: "x/"},
 		{Kinds: KindRoles, Candidate: "a"},
 		{Kinds: KindRoles, Groups: []string{"h"}},
+		{Kinds: KindRoles, Groups: []string{"old0"}},
+		{Kinds: KindRoles, Groups: []string{"old0"}, Candidate: "a"},
 	}
 	rapid.Check(t, func(t *rapid.T) {
 		w := busyWorld(t)
+		w.crowd("x/1", maxRoleGroups-1) // Its second group has the old ones pruned.
+		w.crowd("y/1", maxRoleGroups)
 		followers := make([]*State, len(filters))
 		for step := range 80 {
 			act(t, w)

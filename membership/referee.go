@@ -17,12 +17,16 @@ const (
 	reportInterval = time.Second
 	// maxJudgementBytes bounds one command of judgements.
 	maxJudgementBytes = 1 << 20
+	// maxRefereeWork bounds the vacancies and candidates that one call looks at, since beats wait for it.
+	maxRefereeWork = 4096
 )
 
 // A Referee is the leader's judge of vacant roles that have a limit on lag. The zero Referee is
 // ready for use.
 type Referee struct {
 	vacancies map[string]*vacancy
+	// next is the name at which the next call goes on.
+	next string
 }
 
 type vacancy struct {
@@ -32,18 +36,30 @@ type vacancy struct {
 }
 
 // Judge returns the judgements that would grant a role, or bring the reason for a vacancy up to date.
+// Of many vacancies, each call takes the next few thousand.
 func (r *Referee) Judge(now time.Duration, m *Machine, d *Detector) (judgements []*storepb.Judgement) {
 	if m.vacancies.Len() == 0 {
-		r.vacancies = nil
+		*r = Referee{}
 		return nil
 	}
-	open, bytes := make(map[string]*vacancy, m.vacancies.Len()), 0
-	m.vacancies.Scan(func(name string) bool {
+	if r.vacancies == nil {
+		r.vacancies = map[string]*vacancy{}
+	}
+	r.forgetFilled(m)
+	from, work, bytes := r.next, 0, 0
+	r.next = ""
+	m.vacancies.Ascend(from, func(name string) bool {
+		if work >= maxRefereeWork || bytes >= maxJudgementBytes {
+			r.next = name
+			return false
+		}
 		role, v := m.role(name), r.vacancies[name]
 		if v == nil || v.revision != role.SinceRevision {
 			v = &vacancy{revision: role.SinceRevision, seen: now}
+			r.vacancies[name] = v
 		}
-		if open[name] = v; now >= v.reviewAt && bytes < maxJudgementBytes {
+		if work++; now >= v.reviewAt {
+			work += len(role.Candidates)
 			if j := v.judge(now, role, m.state, d); j != nil {
 				judgements = append(judgements, j)
 				bytes += overheadBytes + len(name) + positionBytes(j.Positions)
@@ -51,8 +67,20 @@ func (r *Referee) Judge(now time.Duration, m *Machine, d *Detector) (judgements 
 		}
 		return true
 	})
-	r.vacancies = open
 	return judgements
+}
+
+// forgetFilled drops the vacancies that are over from a sample, which the map's order makes random.
+func (r *Referee) forgetFilled(m *Machine) {
+	left := maxRefereeWork / 4
+	for name := range r.vacancies {
+		if !m.vacancies.Contains(name) {
+			delete(r.vacancies, name)
+		}
+		if left--; left == 0 {
+			return
+		}
+	}
 }
 
 func (v *vacancy) judge(now time.Duration, role *pb.Role, state *State, d *Detector) *storepb.Judgement {

@@ -79,10 +79,10 @@ func TestRoleDataNeedsTheCurrentTokenAndOutlivesHolders(t *testing.T) {
 	w.stand("r", "a", "b")
 	token := w.role("r").Token
 	w.ok(w.setData("a", "r", token, "one"))
-	w.refused(fault.StaleToken, func() Result { return w.setData("b", "r", token, "two") })
+	_ = w.refused(fault.StaleToken, func() Result { return w.setData("b", "r", token, "two") })
 	w.ok(w.resign("a", &pb.ResignRequest{Role: "r", Token: token}))
-	w.refused(fault.StaleToken, func() Result { return w.setData("a", "r", token, "late") })
-	w.refused(fault.StaleToken, func() Result { return w.resign("b", &pb.ResignRequest{Role: "r", Token: token}) })
+	_ = w.refused(fault.StaleToken, func() Result { return w.setData("a", "r", token, "late") })
+	_ = w.refused(fault.StaleToken, func() Result { return w.resign("b", &pb.ResignRequest{Role: "r", Token: token}) })
 	w.ok(w.leave("b", 0))
 	if r := w.role("r"); r.GetData() != "one" || r.Primary != "" {
 		t.Errorf("got %v", r)
@@ -93,9 +93,9 @@ func TestHandoverGrantsOnlyOnceTheHolderHasStopped(t *testing.T) {
 	w := newWorld(t)
 	w.join("a", "b", "c", "outsider")
 	w.ok(w.campaign("a", &pb.CampaignRequest{Role: "r", Priority: 9}))
-	w.refused(fault.Conflict, func() Result { return w.handover(&pb.HandoverRoleRequest{Role: "r"}) })
+	_ = w.refused(fault.Conflict, func() Result { return w.handover(&pb.HandoverRoleRequest{Role: "r"}) })
 	w.stand("r", "b", "c")
-	w.refused(fault.Conflict, func() Result { return w.handover(&pb.HandoverRoleRequest{Role: "r", To: "outsider"}) })
+	_ = w.refused(fault.Conflict, func() Result { return w.handover(&pb.HandoverRoleRequest{Role: "r", To: "outsider"}) })
 	w.ok(w.handover(&pb.HandoverRoleRequest{Role: "r", To: "c"}))
 	w.pass(time.Minute)
 	w.primary("r", "a")
@@ -135,7 +135,7 @@ func replicas(t *testing.T) *world {
 
 func TestLaggingCandidateWinsOnlyOnceItHasCaughtUp(t *testing.T) {
 	w := replicas(t)
-	w.refused(fault.Conflict, func() Result { return w.campaign("b", &pb.CampaignRequest{Role: "r"}) })
+	_ = w.refused(fault.Conflict, func() Result { return w.campaign("b", &pb.CampaignRequest{Role: "r"}) })
 	w.silence("a")
 	w.pass(time.Minute)
 	if r := w.role("r"); r.Primary != "" || !strings.Contains(r.Reason, "highest known offset is 100") || !strings.Contains(r.Reason, "c, is at 85") {
@@ -155,7 +155,7 @@ func TestLagIsJudgedByBeatsAfterTheVacancy(t *testing.T) {
 	w.ok(w.resign("a", &pb.ResignRequest{Role: "r"}))
 	w.pass(time.Second)
 	w.primary("r", "")
-	w.refused(fault.Conflict, func() Result { return w.handover(&pb.HandoverRoleRequest{Role: "r", To: "c"}) })
+	_ = w.refused(fault.Conflict, func() Result { return w.handover(&pb.HandoverRoleRequest{Role: "r", To: "c"}) })
 	w.ok(w.handover(&pb.HandoverRoleRequest{Role: "r", To: "c", Force: true}))
 	w.primary("r", "c")
 }

@@ -529,7 +529,7 @@ type AnnounceRequest struct {
 	Drop        []string               `protobuf:"bytes,6,rep,name=drop,proto3" json:"drop,omitempty"`
 	// Keeps the dormant items of an earlier epoch if it is their digest; otherwise they are dropped.
 	// It is the SHA-256, in lower-case hex, of each key and its value in order of keys, each
-	// preceded by its length as four bytes, big-endian.
+	// preceded by its length as four bytes, big-endian. It is ignored if the items are not dormant.
 	Digest        string `protobuf:"bytes,7,opt,name=digest,proto3" json:"digest,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -617,7 +617,7 @@ func (x *AnnounceRequest) GetDigest() string {
 type AnnounceResponse struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Revision uint64                 `protobuf:"varint,1,opt,name=revision,proto3" json:"revision,omitempty"`
-	// The digest matched the member's items, before this request's drops and puts.
+	// The digest matched the member's dormant items, before this request's drops and puts.
 	Restored      bool `protobuf:"varint,2,opt,name=restored,proto3" json:"restored,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

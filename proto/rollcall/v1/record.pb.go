@@ -518,7 +518,8 @@ type Role struct {
 	Position string `protobuf:"bytes,8,opt,name=position,proto3" json:"position,omitempty"`
 	// The highest value of that position known since the last grant.
 	HighestPosition int64 `protobuf:"varint,9,opt,name=highest_position,json=highestPosition,proto3" json:"highest_position,omitempty"`
-	// The groups whose members have campaigned; a group filter matches any of them.
+	// The groups whose members have campaigned; a group filter matches any of them. When a 65th
+	// comes, those with no candidate are pruned, by a change that removes the role and puts it again.
 	Groups []string `protobuf:"bytes,10,rep,name=groups,proto3" json:"groups,omitempty"`
 	// When the role was granted or fell vacant, and at which revision.
 	Since         *timestamppb.Timestamp `protobuf:"bytes,11,opt,name=since,proto3" json:"since,omitempty"`
