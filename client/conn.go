@@ -67,6 +67,18 @@ func (c call) repeatable() bool {
 	return c.reads()
 }
 
+// settledBy reports whether the refusal is the state machine's, which knows of earlier attempts at
+// the call. One made on the way there, such as for a revoked token, says nothing about them.
+func (c call) settledBy(why *fault.Error) bool {
+	switch why.Reason {
+	case fault.NotFound, fault.Conflict, fault.IDInUse, fault.StaleEpoch, fault.WrongIncarnation, fault.Evicted,
+		fault.StaleSequence, fault.StaleToken, fault.Full:
+		return true
+	default:
+		return why.Reason == fault.TooLarge && c.method == pb.Members_Campaign_FullMethodName
+	}
+}
+
 func (c call) reads() bool {
 	return strings.HasPrefix(c.method, "/"+pb.Cluster_ServiceDesc.ServiceName+"/") || c.method == pb.Admin_SafeToStop_FullMethodName
 }
@@ -105,6 +117,9 @@ func (f *finder) persist(ctx context.Context, c call, attempt func(*route) error
 				return f.interrupted(ctx, c, last)
 			}
 			if last = why; !why.Passing() && !r.strayed(ctx, why) {
+				if unsure && !c.settledBy(why) {
+					return because(errUnsure, why)
+				}
 				return why
 			}
 			if why.Reason != fault.Busy && why.Reason != fault.Restoring && why.Reason != fault.NoMirror {

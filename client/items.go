@@ -2,8 +2,10 @@ package client
 
 import (
 	"context"
+	"math"
 	"slices"
 	"strings"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -41,12 +43,16 @@ func (m *Membership) Drop(ctx context.Context, keys ...string) error {
 	return m.changeItems(ctx, nil, keys, announceBytes)
 }
 
-// Update drops and then puts items in one atomic step, which must fit a request of 4 MiB.
+// Update drops and then puts items in one atomic step, which must fit a request of 4 MiB. The puts,
+// with the member id counted for each, may come to 8 MiB.
 func (m *Membership) Update(ctx context.Context, put []Item, drop []string) error {
-	if bytes := sizeOf(put, drop); bytes > maxAtomicBytes {
+	if bytes := sizeOf("", put, drop); bytes > maxAtomicBytes {
 		return fault.TooLarge.Errorf("the update has %d bytes, and the limit on one atomic step is 4 MiB; use Announce and Drop, which split it", bytes)
 	}
-	return m.changeItems(ctx, put, drop, maxAtomicBytes)
+	if err := membership.CheckAnnouncement(&pb.AnnounceRequest{Id: m.ID(), Put: wireItems(put)}); err != nil {
+		return err
+	}
+	return m.changeItems(ctx, put, drop, math.MaxInt)
 }
 
 // Replace makes the items the member's whole set, and sends only the difference. A difference too
@@ -67,10 +73,14 @@ func (m *Membership) Replace(ctx context.Context, items []Item) error {
 			}
 		}
 		slices.Sort(drop)
-		return w.announceSplit(slices.DeleteFunc(items, func(it Item) bool {
+		err := w.announceSplit(slices.DeleteFunc(items, func(it Item) bool {
 			value, held := w.items[it.Key]
 			return held && value == it.Value
 		}), drop, w.write)
+		if err != nil || !w.owing {
+			return err
+		}
+		return w.restoreItems(w.write) // The cluster lacks some that the difference left out.
 	}})
 }
 
@@ -82,7 +92,7 @@ func (m *Membership) changeItems(ctx context.Context, put []Item, drop []string,
 		return m.Err()
 	}
 	// The job may outlive the call, so it shares no slice with the caller.
-	if bytes := sizeOf(put, drop); bytes <= maxStepBytes {
+	if bytes := sizeOf(m.ID(), put, drop); bytes <= maxStepBytes {
 		return m.writer.do(ctx, &job{put: wireItems(put), drop: slices.Clone(drop), bytes: bytes})
 	}
 	set, keys := sortedSet(put), slices.Sorted(slices.Values(drop))
@@ -103,9 +113,10 @@ func checkItems(put []Item, drop []string) error {
 	return membership.CheckAnnouncement(&pb.AnnounceRequest{Drop: drop})
 }
 
-func sizeOf(put []Item, drop []string) (bytes int) {
+// sizeOf counts the member id for each put, as the feed does.
+func sizeOf(id string, put []Item, drop []string) (bytes int) {
 	for _, it := range put {
-		bytes += entryBytes + len(it.Key) + len(it.Value)
+		bytes += entryBytes + len(id) + len(it.Key) + len(it.Value)
 	}
 	for _, key := range drop {
 		bytes += entryBytes + len(key)
@@ -191,7 +202,7 @@ func (w *writer) announceTogether(jobs []*job) {
 	}
 	err := w.announce(put, drop, w.write)
 	for _, j := range jobs {
-		if err != nil && len(jobs) > 1 && w.member.Err() == nil {
+		if err != nil && fault.From(err).NotApplied() && len(jobs) > 1 && w.member.Err() == nil {
 			j.settle(w.announce(j.put, j.drop, w.write))
 		} else {
 			j.settle(err)
@@ -226,10 +237,10 @@ func (w *writer) announceSplit(put []Item, drop []string, send sender) error {
 	for len(put)+len(drop) > 0 {
 		puts, drops, bytes := 0, 0, 0
 		for ; puts < len(put) && bytes < announceBytes; puts++ {
-			bytes += sizeOf(put[puts:puts+1], nil)
+			bytes += sizeOf(w.member.ID(), put[puts:puts+1], nil)
 		}
 		for ; drops < len(drop) && bytes < announceBytes; drops++ {
-			bytes += sizeOf(nil, drop[drops:drops+1])
+			bytes += sizeOf("", nil, drop[drops:drops+1])
 		}
 		if err := w.announce(wireItems(put[:puts]), drop[:drops], send); err != nil {
 			return err
@@ -262,7 +273,8 @@ func (w *writer) reclaim(set []Item, send sender) (restored bool, err error) {
 
 // restoreItems gives a new epoch the items of the last one. A member that has announced nothing yet
 // leaves a predecessor's dormant items for its first announcement.
-func (w *writer) restoreItems() error {
+func (w *writer) restoreItems(send sender) (err error) {
+	defer func() { w.owing, w.retryAt = err != nil, time.Now().Add(refusalPause) }()
 	if len(w.items) == 0 {
 		return nil
 	}
@@ -271,8 +283,8 @@ func (w *writer) restoreItems() error {
 		set = append(set, Item{Key: key, Value: value})
 	}
 	slices.SortFunc(set, byKey)
-	if restored, err := w.reclaim(set, w.send); restored || err != nil {
+	if restored, err := w.reclaim(set, send); restored || err != nil {
 		return err
 	}
-	return w.announceSplit(set, nil, w.send)
+	return w.announceSplit(set, nil, send)
 }

@@ -99,8 +99,8 @@ func (m *Membership) wrote(revision uint64) {
 	}
 }
 
-// revive returns when the member has a running epoch that holds all that the last one did. It
-// fails only when the membership is over.
+// revive returns when the member has a running epoch that holds all that the last one did, but
+// for items that a full cluster has no room for. It fails only when the membership is over.
 func (w *writer) revive() error {
 	m := w.member
 	for restored := m.epoch.Load().ctx.Err() == nil; !restored; {
@@ -134,14 +134,27 @@ func (w *writer) revive() error {
 
 // restore brings a new epoch up to date. Each Lead call campaigns again by itself.
 func (w *writer) restore() error {
-	if err := w.restoreItems(); err != nil || !w.draining {
+	if err := w.restoreItems(w.send); errors.Is(err, fault.Full) {
+		// Waiting here would hold up the very calls that make room.
+		w.member.log(slog.LevelWarn, "the member cannot announce all its items anew, and keeps trying", "err", err)
+	} else if err != nil {
 		return err
+	}
+	if !w.draining {
+		return nil
 	}
 	// It registered as not ready, so that it was not routable before it drained.
 	if err := w.setDraining(true, w.send); err != nil {
 		return err
 	}
 	return w.setReady(w.ready, w.send)
+}
+
+// retryItems offers the items again that the epoch still lacks, if it is time to.
+func (w *writer) retryItems() {
+	if m := w.member; time.Now().After(w.retryAt) && m.epoch.Load().ctx.Err() == nil && w.restoreItems(w.send) == nil {
+		m.log(slog.LevelInfo, "the member's items are all announced again")
+	}
 }
 
 func (w *writer) setReady(ready bool, send sender) error {

@@ -55,6 +55,9 @@ type writer struct {
 	items           map[string]string
 	// dormant is set while the cluster holds items of an earlier epoch.
 	dormant bool
+	// owing is set while the epoch lacks some of the items, which are offered again at retryAt.
+	owing   bool
+	retryAt time.Time
 }
 
 func (w *writer) init(m *Membership) {
@@ -118,6 +121,10 @@ func (w *writer) run() {
 			w.drain()
 			continue
 		case <-idle.C:
+			if w.owing {
+				busy = true
+				w.retryItems()
+			}
 			idle.Reset(writerLinger)
 		case <-w.member.ctx.Done():
 			busy = false
