@@ -138,6 +138,9 @@ func (r *router) forward(ctx context.Context, role *role, m *method, request any
 func (m *method) send(ctx context.Context, conn grpc.ClientConnInterface, hops uint32, request any) (any, error) {
 	origin, response := rpc.OriginOf(ctx), m.response.New().Interface()
 	origin.Hops = hops
+	if to, ok := conn.(*peer); ok && m.vital {
+		conn = to.vital
+	}
 	return response, conn.Invoke(rpc.WithOrigin(ctx, origin), m.name, request, response)
 }
 
