@@ -28,6 +28,8 @@ type DetectorConfig struct {
 	// Missed beats make a member suspect, and Received beats in a row alive again.
 	Missed, Received int
 	Retention        time.Duration
+	// Capacity goes with each digest, so that positions do not grow a full state.
+	Capacity *storepb.Capacity
 }
 
 // A Detector is one leader's failure detector: beats and time go in, and verdicts come out. The

@@ -5,6 +5,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	storepb "github.com/rollcall/rollcall/proto/rollcall/store/v1"
 	pb "github.com/rollcall/rollcall/proto/rollcall/v1"
 )
 
@@ -55,3 +56,6 @@ func (d *Detector) Digest(now time.Duration, wall time.Time) *pb.HeartbeatDigest
 func (s *session) entry() *pb.Heard {
 	return &pb.Heard{MemberId: s.member.Id, Group: s.member.Group, Epoch: s.member.Epoch}
 }
+
+// Capacity is what the command of a digest must carry.
+func (d *Detector) Capacity() *storepb.Capacity { return d.config.Capacity }

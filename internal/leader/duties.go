@@ -109,7 +109,7 @@ func (t *Term) commitDigest() {
 	digest := &storepb.Command_Digest{}
 	t.withDetector(func(d *membership.Detector) { digest.Digest = d.Digest(t.now(), time.Now()) })
 	if digest.Digest != nil {
-		t.commit(&storepb.Command{Op: digest})
+		t.commit(&storepb.Command{Capacity: t.detector.Capacity(), Op: digest})
 	}
 }
 

@@ -201,7 +201,7 @@ func (n *node) publish(old, next *role) {
 func (n *node) detectorConfig() membership.DetectorConfig {
 	s := n.settings
 	return membership.DetectorConfig{Interval: s.HeartbeatInterval, MaxRate: s.MaxHeartbeatRate,
-		Missed: s.MissedHeartbeats, Received: s.ReceivedHeartbeats, Retention: s.Retention}
+		Missed: s.MissedHeartbeats, Received: s.ReceivedHeartbeats, Retention: s.Retention, Capacity: n.capacity()}
 }
 
 // keepTime counts the time spent in touch with a leader, and lets go of what has expired.
