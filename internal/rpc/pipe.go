@@ -24,6 +24,8 @@ const (
 	// idleTime is how long a stream stays open without a call. Most members only beat, and each
 	// open stream costs the leader a goroutine.
 	idleTime = 500 * time.Millisecond
+	// loneIdleTime takes its place until the stream has carried a second message.
+	loneIdleTime = 10 * time.Millisecond
 )
 
 // A Pipe is a connection whose unary calls share one Batch stream, so that concurrent calls share
@@ -219,9 +221,9 @@ func (p *Pipe) receive(stream pb.Cluster_BatchClient) error {
 
 // send reports whether it stopped because the stream is idle.
 func (p *Pipe) send(ctx context.Context, stream pb.Cluster_BatchClient) bool {
-	ticker := time.NewTicker(idleTime)
+	ticker := time.NewTicker(loneIdleTime)
 	defer ticker.Stop()
-	for crowded, quietTicks := false, 0; ; {
+	for crowded, messages, quietTicks := false, 0, 0; ; {
 		if crowded {
 			runtime.Gosched() // Callers that are about to run get into this message.
 		}
@@ -233,11 +235,16 @@ func (p *Pipe) send(ctx context.Context, stream pb.Cluster_BatchClient) bool {
 			select {
 			case <-p.wake:
 			case <-ticker.C:
-				quietTicks++
+				if quietTicks++; inFlight > 0 && quietTicks == 3 { // A call that is held need not be looked at so often.
+					ticker.Reset(idleTime)
+				}
 			case <-ctx.Done():
 				return false
 			}
 			continue
+		}
+		if messages++; messages == 2 {
+			ticker.Reset(idleTime)
 		}
 		crowded, quietTicks = inFlight > 1, 0
 		if stream.Send(&pb.BatchRequest{Calls: calls}) != nil {

@@ -66,10 +66,10 @@ func TestIdleStreamClosesAndLosesNoCall(t *testing.T) {
 				if err := p.Invoke(t.Context(), "m", &pb.GetRevisionResponse{Revision: i}, &answer); err != nil || answer.Revision != i {
 					t.Fatalf("call %d: %v, %v", i, &answer, err)
 				}
-				time.Sleep(time.Duration(i%5) * idleTime) // Some calls come just as the stream closes.
+				time.Sleep(time.Duration(i%5) * []time.Duration{idleTime, loneIdleTime}[i/25]) // Some calls come just as the stream closes.
 			}
 			time.Sleep(3 * idleTime)
-			if opened, open := node.opened.Load(), node.open.Load(); opened < 20 || opened >= 50 || open != 0 {
+			if opened, open := node.opened.Load(), node.open.Load(); opened < 10 || opened >= 50 || open != 0 {
 				t.Errorf("%d streams were opened, and %d are open", opened, open)
 			}
 			p.Close()
