@@ -90,14 +90,18 @@ func (c *Client) Leader(ctx context.Context) (*pb.GetLeaderResponse, error) {
 
 // AwaitLeader blocks until a leader of a term after the given one is known, or ctx ends.
 func (c *Client) AwaitLeader(ctx context.Context, afterTerm uint64) (*pb.GetLeaderResponse, error) {
-	ctx, cancel := c.tasks.bind(ctx)
+	return c.finder.awaitLeader(ctx, afterTerm)
+}
+
+func (f *finder) awaitLeader(ctx context.Context, afterTerm uint64) (*pb.GetLeaderResponse, error) {
+	ctx, cancel := f.tasks.bind(ctx)
 	defer cancel()
-	found, err := c.search(ctx, c.newManager(), quest{afterTerm: afterTerm})
+	found, err := f.search(ctx, f.newManager(), quest{afterTerm: afterTerm})
 	if err != nil {
 		return nil, err
 	}
 	defer found.link.release()
-	c.finder.hinted(hintOf(found.answer))
+	f.hinted(hintOf(found.answer))
 	return found.answer, nil
 }
 

@@ -25,6 +25,11 @@ func (c conn) Invoke(ctx context.Context, method string, request, response any, 
 	if read, ok := request.(interface{ GetStale() bool }); ok && read.GetStale() {
 		return c.readStale(ctx, call{method: method, request: request, response: response})
 	}
+	if transfer, ok := request.(*pb.TransferLeadershipRequest); ok && transfer.Id == nil {
+		if moved, ok := response.(*pb.TransferLeadershipResponse); ok {
+			return c.transferToAny(ctx, moved)
+		}
+	}
 	return c.invoke(ctx, call{method: method, request: request, response: response})
 }
 
@@ -59,6 +64,8 @@ func (c call) repeatable() bool {
 	switch request := c.request.(type) {
 	case *pb.RegisterRequest, *pb.HeartbeatRequest, *pb.SafeToStopRequest, *pb.AddVoterRequest, *pb.RemoveVoterRequest:
 		return true
+	case *pb.TransferLeadershipRequest:
+		return request.Id != nil
 	case *pb.EvictMemberRequest:
 		return request.Epoch != 0
 	case interface{ GetSequence() uint64 }:

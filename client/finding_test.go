@@ -318,6 +318,7 @@ func TestOnlyCallsThatAreSafeToRepeatAreSentAgain(t *testing.T) {
 		{pb.Members_Announce_FullMethodName, &pb.AnnounceRequest{}, false},
 		{pb.Admin_EvictMember_FullMethodName, &pb.EvictMemberRequest{Epoch: 1}, true},
 		{pb.Admin_EvictMember_FullMethodName, &pb.EvictMemberRequest{}, false},
+		{pb.Admin_TransferLeadership_FullMethodName, &pb.TransferLeadershipRequest{Id: new(int32)}, true},
 		{"/later.v9.Service/Method", &pb.Node{}, false},
 	} {
 		done := inBackground(func() error { return c.Conn().Invoke(ctx, row.method, row.request, &pb.Node{}) })
