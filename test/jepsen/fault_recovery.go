@@ -42,7 +42,7 @@ func init() {
 	faults["restore"] = newHistory(func(in *injection) (*node, []string, error) {
 		file, heir := filepath.Join(in.t.TempDir(), "backup"), pick(in.dice, in.voters...)
 		err := in.await(func() error {
-			_, err := in.controller("backup", file, "--bootstrap-servers", in.addresses())
+			_, err := told(harness.CLI(in.t, "backup", file, "--bootstrap-servers", in.addresses()))
 			return err
 		})
 		in.rest(in.between(0, lagTime))
@@ -76,9 +76,15 @@ func safeToStop(n *node) order {
 	}
 }
 
-// controller runs a command, and returns what it told the operator.
-func (r *run) controller(args ...string) (string, error) {
-	result := harness.CLI(r.t, args...)
+// controller runs a command on a node's machine, whose rig must see what it writes and syncs.
+func (r *run) controller(on *node, args ...string) (string, error) {
+	return told(harness.Start(r.t, harness.Command{
+		Name: "cli", Args: append([]string{harness.Binary()}, args...), Env: []string{rig.DirVariable + "=" + on.Dir},
+	}).Result())
+}
+
+// told returns what a command told the operator, as an error if it failed.
+func told(result harness.Result) (string, error) {
 	if result.Code != 0 {
 		return "", errors.New(result.Stderr)
 	}
@@ -99,14 +105,18 @@ func newHistory(disaster func(*injection) (heir *node, command []string, err err
 			return heir.Name, err
 		}
 		b.From = in.Now()
-		told, err := in.controller(append(command, "--data-dir", heir.Dir, "--node-id", fmt.Sprint(heir.ID), "--max-session-timeout", shortLease.String())...)
+		said, err := in.controller(heir, append(command, "--data-dir", heir.Dir, "--node-id", fmt.Sprint(heir.ID), "--max-session-timeout", shortLease.String())...)
 		if err != nil {
 			return heir.Name, err
 		}
-		if !strings.Contains(told, "first "+shortLease.String()) || !toldRevision.MatchString(told) {
-			return heir.Name, fmt.Errorf("the operator was told: %s", told)
+		if !strings.Contains(said, "first "+shortLease.String()) || !toldRevision.MatchString(said) {
+			return heir.Name, fmt.Errorf("the operator was told: %s", said)
 		}
-		b.Kept, _ = strconv.ParseUint(toldRevision.FindStringSubmatch(told)[1], 10, 64) // They are digits.
+		b.Kept, _ = strconv.ParseUint(toldRevision.FindStringSubmatch(said)[1], 10, 64) // They are digits.
+		// What the command has reported must outlast a power cut.
+		if _, err := rig.PowerCut(heir.Dir, func() bool { return true }); err != nil {
+			return heir.Name, err
+		}
 		seeded, err := backup.Inspect(heir.Dir)
 		if err != nil {
 			return heir.Name, err

@@ -98,6 +98,16 @@ func TestWhatSurvivesACutIsDurable(t *testing.T) {
 	d.cut(always, map[string]string{"file": "lucky"})
 }
 
+func TestOnlyAnAttachedProcessMakesItsFilesDurable(t *testing.T) {
+	node := newDisk(t)
+	command := disk{Attach(node.dir), t, node.dir}
+	node.must(errors.Join(os.Mkdir(node.path("seen"), 0o700), os.Mkdir(node.path("unseen"), 0o700)))
+	command.store("seen/log", "seeded")
+	node.must(os.WriteFile(node.path("unseen/log"), []byte("seeded"), 0o600))
+	node.must(node.sync("."))
+	node.cut(always, map[string]string{"seen/log": "seeded"})
+}
+
 func TestPowerCutTearsAWrite(t *testing.T) {
 	d := newDisk(t)
 	sector := func(letter string) string { return strings.Repeat(letter, sectorBytes) }
