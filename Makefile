@@ -12,6 +12,7 @@ dev: build
 # Go's cache of results does not see the controller binary that they build.
 test:
 	go test -p 1 -count=1 ./...
+	go -C test/bench test ./...
 	$(MAKE) jepsen RACE=true DURATION=2m
 
 # The fault tests; docs/guarantees.md explains the variables.
@@ -62,7 +63,9 @@ lint-dashboard:
 
 lint: $(TOOLS)/buf lint-dashboard
 	go vet -tags tools,jepsen ./...
+	go -C test/bench vet ./...
 	golangci-lint run
+	cd test/bench && golangci-lint run
 	$(TOOLS)/buf lint
 
 proto: $(TOOLS)/buf

@@ -155,7 +155,9 @@ func renewed(t testing.TB, m *client.Membership) {
 func TestTheClientImportsNoRaftStoreOrServerCode(t *testing.T) {
 	t.Parallel()
 	const module = "github.com/rollcall/rollcall/"
-	allowed := map[string]bool{module + "internal/fault": true, module + "internal/rpc": true}
+	// What both ends of a connection share: errors, dialling, and reading and reloading certificates.
+	allowed := map[string]bool{module + "internal/fault": true, module + "internal/rpc": true,
+		module + "internal/certs": true, module + "internal/auth": true, module + "internal/textfile": true}
 	forbidden := map[string]string{
 		"hashicorp/":         "users' programs run no Raft",
 		"bolt":               "users' programs keep no log",
