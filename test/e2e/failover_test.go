@@ -30,7 +30,7 @@ var leaderLosses = []leaderLoss{
 }
 
 func TestLosingTheLeaderDisturbsNoMemberOrPrimary(t *testing.T) {
-	bothWays(t, harness.Options{}, func(t *testing.T, c *harness.Cluster) {
+	bothWaysAlone(t, harness.Options{}, func(t *testing.T, c *harness.Cluster) {
 		f, writes := joinFleet(t, c, 200, client.Member{Group: "fleet"}), startLoad(t, c, 1)
 		view := openView(t, c.Client("view"))
 		primary := stand(t, f.members[0], "job")
