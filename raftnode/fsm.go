@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"sync/atomic"
+	"time"
 
 	"github.com/hashicorp/raft"
 )
@@ -91,7 +92,29 @@ func (f *fsm) Snapshot() (raft.FSMSnapshot, error) {
 
 type persister func(io.Writer) error
 
-func (p persister) Persist(sink raft.SnapshotSink) error { return p(sink) }
+func (p persister) Persist(sink raft.SnapshotSink) error {
+	return p(&restingWriter{sink, time.Now()})
+}
+
+// A snapshot rests after each snapshotStint of work, for as long as it worked or maxSnapshotRest.
+// Otherwise it would hold a processor that commits are waiting for, on every node at once.
+const (
+	snapshotStint   = time.Millisecond
+	maxSnapshotRest = 10 * time.Millisecond
+)
+
+type restingWriter struct {
+	io.Writer
+	resumed time.Time
+}
+
+func (w *restingWriter) Write(b []byte) (int, error) {
+	if worked := time.Since(w.resumed); worked >= snapshotStint {
+		time.Sleep(min(worked, maxSnapshotRest))
+		w.resumed = time.Now()
+	}
+	return w.Writer.Write(b)
+}
 
 func (persister) Release() {}
 
