@@ -33,6 +33,9 @@ func Apply(ctx context.Context, raft Raft, c *storepb.Command, urgent bool) (*me
 	raft.Propose(encoded, urgent, func(result any, err error) { answered <- answer{result, err} })
 	select {
 	case a := <-answered:
+		if errors.Is(a.err, raftnode.ErrUnknownOutcome) {
+			return nil, fault.UnknownOutcome.Errorf("the write may or may not have been applied: the leader lost its quorum, or was replaced, before it was committed")
+		}
 		if a.err != nil {
 			return nil, Fault(a.err)
 		}

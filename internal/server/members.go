@@ -79,11 +79,11 @@ func (s *memberService) Heartbeat(ctx context.Context, request *pb.HeartbeatRequ
 	if err := membership.CheckName("id", request.Id); err != nil {
 		return nil, err
 	}
-	r, err := s.node.leading()
-	if err != nil {
-		return nil, err
+	term := s.node.role.Load().term // A leader that is out of touch still notes the beat.
+	if term == nil {
+		return nil, errNotLeader
 	}
-	interval, err := r.term.Heartbeat(ctx, request)
+	interval, err := term.Heartbeat(ctx, request)
 	return &pb.HeartbeatResponse{HeartbeatInterval: durationpb.New(interval)}, err
 }
 

@@ -230,8 +230,10 @@ func (n *node) keepTime(ctx context.Context) error {
 }
 
 // leading returns the role while the node leads, and otherwise the error that has the call forwarded.
+// A leader that has lost touch with its majority takes nothing on: a write that it put in its log
+// could only end with an unknown outcome.
 func (n *node) leading() (*role, error) {
-	if r := n.role.Load(); r.term != nil {
+	if r := n.role.Load(); r.term != nil && r.Leader != nil {
 		return r, nil
 	}
 	return nil, errNotLeader
