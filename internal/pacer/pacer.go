@@ -13,9 +13,9 @@ import (
 const (
 	interval = 200 * time.Millisecond
 	// A large heap grows by minPercent between collections.
-	minPercent = 40
-	// A small one grows by what it allocates in one interval, up to maxHeadroom.
-	maxHeadroom = 48 << 20
+	minPercent = 30
+	// A small one grows by what it allocates in four intervals, up to maxHeadroom.
+	maxHeadroom = 80 << 20
 	// minHeap is the heap below which Go does not collect at 100%.
 	minHeap = 4 << 20
 	// After a burst of maxHeadroom or more, the first interval that allocates less than this gives
@@ -25,7 +25,7 @@ const (
 
 // percent returns the GC percentage for a heap that allocated so much in the last interval.
 func percent(live, allocated uint64) int {
-	return max(minPercent, int(100*min(max(allocated, minHeap), maxHeadroom)/max(live, minHeap)))
+	return max(minPercent, int(100*min(max(4*allocated, minHeap), maxHeadroom)/max(live, minHeap)))
 }
 
 // Run paces the whole process until ctx ends. It leaves an operator's GOGC alone.

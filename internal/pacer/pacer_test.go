@@ -10,9 +10,9 @@ func TestPercent(t *testing.T) {
 		want            int
 	}{
 		{"idle and small", 2 * mib, 0, 100},
-		{"busy and small", 12 * mib, 500 * mib, 400},
-		{"idle and large", 1000 * mib, 0, 40},
-		{"busy and large", 1000 * mib, 500 * mib, 40},
+		{"busy and small", 20 * mib, 500 * mib, 400},
+		{"idle and large", 1000 * mib, 0, 30},
+		{"busy and large", 1000 * mib, 500 * mib, 30},
 	} {
 		if got := percent(c.live, c.allocated); got != c.want {
 			t.Errorf("%s: got %d%%, want %d%%", c.name, got, c.want)

@@ -30,7 +30,7 @@ const (
 	idleTimeout    = 5 * time.Minute
 	maxHeaderBytes = 16 << 10
 	// plainReadBytes is each connection's read buffer without TLS. Larger frames bypass it.
-	plainReadBytes = 1 << 10
+	plainReadBytes = 4 << 10
 	// prefixBytes go before each gRPC message.
 	prefixBytes = 5
 )

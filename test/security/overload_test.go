@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"strings"
 	"testing"
 	"time"
@@ -74,7 +75,7 @@ func TestStreamsAreLimitedButNotThoseThatKeepMembersAlive(t *testing.T) {
 	response, err := f.web.browse(t, f.leader).open(ctx, "GET", "/v1/changes", "")
 	harness.Must(t, err)
 	defer response.Body.Close()
-	if response.StatusCode != 429 || response.Header.Get("Retry-After") != "1" {
+	if response.StatusCode != http.StatusTooManyRequests || response.Header.Get("Retry-After") != "1" {
 		t.Errorf("a long poll got %s with %v", response.Status, response.Header)
 	}
 	f.beat(ctx, t)
