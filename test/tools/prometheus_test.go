@@ -86,7 +86,26 @@ scrape_configs:
     relabel_configs:
       - {source_labels: [__meta_rollcall_id], target_label: member}
       - {source_labels: [__meta_rollcall_label_k8s_io_zone], target_label: zone}
+  - job_name: secured
+    scheme: https
+    tls_config: {ca_file: certs/admin/ca.crt, cert_file: certs/admin/tls.crt, key_file: certs/admin/tls.key}
+    static_configs: [{targets: [%q]}]
 `
+
+// securedNode runs a lone node with TLS, which has the metrics of certificates and of a refused
+// call, and returns its HTTP address.
+func securedNode(t *testing.T, dir string) string {
+	if made := harness.CLI(t, "certs", "init", "node", "--dir", dir+"/certs"); made.Code != 0 {
+		t.Fatalf("certs init: %+v", made)
+	}
+	rpc, web := harness.FreeAddress(t), harness.FreeAddress(t)
+	harness.Start(t, harness.Command{Name: "secured", Args: []string{harness.Binary(), "serve",
+		"--data-dir", dir + "/node", "--tls-dir", dir + "/certs/node", "--listen", rpc, "--http-listen", web}}).AwaitLog("listening")
+	if stranger := harness.CLI(t, "status", "--bootstrap-servers", rpc, "--tls-ca", dir+"/certs/admin/ca.crt"); stranger.Code != 1 {
+		t.Fatalf("a caller without credentials: %+v", stranger)
+	}
+	return web
+}
 
 func TestPrometheusScrapesNodesAndDiscoversMembers(t *testing.T) {
 	program := prometheusProgram(t, "prometheus")
@@ -100,17 +119,19 @@ func TestPrometheusScrapesNodesAndDiscoversMembers(t *testing.T) {
 		ID: "store/7", Group: "store", Address: store.Listener.Addr().String(), Labels: map[string]string{"k8s.io/zone": "a"},
 	})
 	harness.Must(t, err)
+	upstream := harness.New(t, harness.Options{Name: "east", Voters: 1})
+	cluster.MustCLI("links", "set", "east", "--upstream", harness.Addresses(upstream.Nodes...))
 
 	dir, address, nodes := t.TempDir(), harness.FreeAddress(t), cluster.Nodes
 	rules, err := filepath.Abs(alertRules)
 	harness.Must(t, err)
-	config := fmt.Appendf(nil, prometheusConfig, rules, nodes[0].HTTP, nodes[1].HTTP, nodes[2].HTTP, nodes[1].URL("/v1/prometheus/targets?group=store"))
+	config := fmt.Appendf(nil, prometheusConfig, rules, nodes[0].HTTP, nodes[1].HTTP, nodes[2].HTTP, nodes[1].URL("/v1/prometheus/targets?group=store"), securedNode(t, dir))
 	harness.Must(t, os.WriteFile(dir+"/prometheus.yml", config, 0o600))
 	harness.Start(t, harness.Command{Name: "prometheus", Args: []string{program,
 		"--config.file=" + dir + "/prometheus.yml", "--storage.tsdb.path=" + dir + "/data", "--web.listen-address=" + address}})
 
 	awaitValue(t, address, `sum(up{job="rollcall"})`, "3")
-	awaitValue(t, address, `rollcall_members{state="alive"} and on (job, instance) rollcall_is_leader == 1`, "1")
+	awaitValue(t, address, `rollcall_members{job="rollcall", state="alive"} and on (job, instance) rollcall_is_leader == 1`, "1")
 	awaitValue(t, address, `store_segments{member="store/7", zone="a"}`, "42")
 
 	ruleText, err := os.ReadFile(alertRules)
