@@ -5,9 +5,9 @@ package jepsen
 import (
 	"context"
 	"fmt"
-	"sync"
 	"time"
 
+	rpcfault "github.com/rollcall/rollcall/internal/fault"
 	pb "github.com/rollcall/rollcall/proto/rollcall/v1"
 )
 
@@ -35,14 +35,18 @@ func init() {
 	faults["voter-change"] = fault{layer: quorumLayer, inject: func(in *injection) (string, error) {
 		guest, host := in.observer(), in.victim(in.dice)
 		err := in.repeat(changePause, addVoter(guest), removeVoter(host), addVoter(host), removeVoter(guest))
+		undo := func() error {
+			if err := in.give(addVoter(host)); err != nil {
+				return err
+			}
+			return in.give(removeVoter(guest))
+		}
 		in.onHeal(func() error {
+			if in.unanswered {
+				in.undoAgain = append(in.undoAgain, undo)
+			}
 			in.revive()
-			return in.await(func() error {
-				if err := in.give(context.Background(), addVoter(host)); err != nil {
-					return err
-				}
-				return in.give(context.Background(), removeVoter(guest))
-			})
+			return in.await(undo)
 		})
 		return guest.Name + " and " + host.Name, err
 	}}
@@ -62,8 +66,8 @@ func removeVoter(n *node) order {
 	}
 }
 
-func (in *injection) give(ctx context.Context, o order) error {
-	ctx, cancel := context.WithTimeout(ctx, changeTimeout)
+func (in *injection) give(o order) error {
+	ctx, cancel := context.WithTimeout(context.Background(), changeTimeout)
 	defer cancel()
 	n := pick(in.dice, in.nodes...)
 	if err := o(ctx, pb.NewAdminClient(n.direct)); err != nil {
@@ -74,20 +78,34 @@ func (in *injection) give(ctx context.Context, o order) error {
 
 // repeat returns once the first order has been carried out, and goes round them until the fault is healed.
 func (in *injection) repeat(pause time.Duration, orders ...order) error {
-	ctx, cancel := context.WithCancel(context.Background())
-	var giving sync.WaitGroup
+	err := in.await(func() error { return in.give(orders[0]) })
+	stop := goRound(pause, func(next int) error { return in.give(orders[next%len(orders)]) })
 	in.onHeal(func() error {
-		cancel()
-		giving.Wait()
+		in.unanswered = stop()
 		return nil
 	})
-	err := in.await(func() error { return in.give(ctx, orders[0]) })
-	giving.Go(func() {
+	return err
+}
+
+// goRound gives order 1, 2 and so on, each until it succeeds. Stopping waits for the one in flight,
+// which would otherwise take effect after whatever comes next, and reports whether any timed out
+// and so still may.
+func goRound(pause time.Duration, give func(next int) error) (stop func() (unanswered bool)) {
+	ctx, cancel := context.WithCancel(context.Background())
+	done := make(chan bool)
+	go func() {
+		unanswered := false
 		for next := 1; sleep(ctx, pause); {
-			if in.give(ctx, orders[next%len(orders)]) == nil {
+			if err := give(next); err == nil {
 				next++
+			} else if !rpcfault.From(err).NotApplied() {
+				unanswered = true
 			}
 		}
-	})
-	return err
+		done <- unanswered
+	}()
+	return func() bool {
+		cancel()
+		return <-done
+	}
 }

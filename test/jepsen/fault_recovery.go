@@ -29,7 +29,7 @@ func init() {
 	faults["rolling-restart"] = fault{layer: aloneLayer, inject: func(in *injection) (string, error) {
 		nodes := shuffled(in.dice, in.nodes)
 		for _, n := range nodes {
-			if err := in.await(func() error { return in.give(context.Background(), safeToStop(n)) }); err != nil {
+			if err := in.await(func() error { return in.give(safeToStop(n)) }); err != nil {
 				return n.Name, err
 			}
 			n.mayExit = true

@@ -64,6 +64,8 @@ type injection struct {
 	*run
 	dice
 	healers []func() error
+	// unanswered is set if an operator's call of this injection has an unknown outcome.
+	unanswered bool
 }
 
 // onHeal adds to what ends the fault. An error means that it did not fire.
@@ -182,8 +184,15 @@ func (r *run) recover() {
 	back := history.Recovery{Span: history.Span{From: r.Now()}}
 	err := r.await(func() error {
 		r.revive()
-		return r.whole()
+		err := r.whole()
+		for _, undo := range r.undoAgain {
+			if err != nil {
+				_ = undo() // The next look shows whether it worked.
+			}
+		}
+		return err
 	})
+	r.undoAgain = nil
 	if back.Until = r.Now(); err != nil {
 		if r.doomed.Swap(true) {
 			return // The wait was cut short.

@@ -3,10 +3,13 @@
 package jepsen
 
 import (
+	"context"
 	"reflect"
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/rollcall/rollcall/test/jepsen/build"
 )
@@ -59,5 +62,22 @@ func TestScheduleFollowsFromTheSeedAndCoversEveryFault(t *testing.T) {
 	}
 	if len(seen) != len(all) || len(sizes) != maxCombined {
 		t.Errorf("%d of %d faults came, in rounds of the sizes %v", len(seen), len(all), sizes)
+	}
+}
+
+func TestHealingWaitsForTheOrderInFlightAndKnowsOfUnansweredOnes(t *testing.T) {
+	for _, outcome := range []error{nil, context.DeadlineExceeded} {
+		synctest.Test(t, func(t *testing.T) {
+			answered := 0
+			stop := goRound(time.Second, func(int) error {
+				time.Sleep(time.Minute)
+				answered++
+				return outcome
+			})
+			time.Sleep(2 * time.Second)
+			if unanswered := stop(); answered != 1 || unanswered != (outcome != nil) {
+				t.Errorf("after %v: %d orders had ended, unanswered: %v", outcome, answered, unanswered)
+			}
+		})
 	}
 }

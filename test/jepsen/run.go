@@ -74,6 +74,9 @@ type run struct {
 	watched, lag atomic.Int64
 	// values numbers what is written.
 	values atomic.Uint64
+	// undoAgain takes back changes of voters whose calls went unanswered, and so may land after the
+	// fault has healed. Only the nemesis uses it.
+	undoAgain []func() error
 }
 
 // Run performs a run, leaves its files in config.Dir, and fails the test for each violation.
