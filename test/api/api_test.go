@@ -66,6 +66,13 @@ func TestEveryNodeReadsWhatAnyNodeHasJustWritten(t *testing.T) {
 
 func TestPagesShowOneRevisionWhicheverNodeIsAsked(t *testing.T) {
 	_, nodes := everyKind(t)
+	// A node can ask another for the next page only once it has heard of it.
+	for _, n := range nodes {
+		harness.Await(t, n.Name+" to know the observer", func() bool {
+			known, err := n.Cluster().GetLeader(t.Context(), &pb.GetLeaderRequest{})
+			return err == nil && len(known.Nodes) == 4
+		})
+	}
 	epoch := register(t, nodes[0], "m")
 	var items []*pb.Item
 	for i := range 1000 {
