@@ -5,13 +5,13 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
-	"strings"
 	"sync"
 	"time"
 
 	"google.golang.org/grpc"
 
 	"github.com/rollcall/rollcall/internal/fault"
+	"github.com/rollcall/rollcall/internal/rpc"
 	pb "github.com/rollcall/rollcall/proto/rollcall/v1"
 )
 
@@ -59,21 +59,6 @@ type call struct {
 	sent *time.Time
 }
 
-// repeatable reports whether sending the call twice does no more than sending it once.
-func (c call) repeatable() bool {
-	switch request := c.request.(type) {
-	case *pb.RegisterRequest, *pb.HeartbeatRequest, *pb.SafeToStopRequest, *pb.AddVoterRequest, *pb.RemoveVoterRequest:
-		return true
-	case *pb.TransferLeadershipRequest:
-		return request.Id != nil
-	case *pb.EvictMemberRequest:
-		return request.Epoch != 0
-	case interface{ GetSequence() uint64 }:
-		return request.GetSequence() != 0
-	}
-	return c.reads()
-}
-
 // settledBy reports whether the refusal is the state machine's, which knows of earlier attempts at
 // the call. One made on the way there, such as for a revoked token, says nothing about them.
 func (c call) settledBy(why *fault.Error) bool {
@@ -84,10 +69,6 @@ func (c call) settledBy(why *fault.Error) bool {
 	default:
 		return why.Reason == fault.TooLarge && c.method == pb.Members_Campaign_FullMethodName
 	}
-}
-
-func (c call) reads() bool {
-	return strings.HasPrefix(c.method, "/"+pb.Cluster_ServiceDesc.ServiceName+"/") || c.method == pb.Admin_SafeToStop_FullMethodName
 }
 
 func (f *finder) invoke(ctx context.Context, c call) error {
@@ -132,10 +113,10 @@ func (f *finder) persist(ctx context.Context, c call, attempt func(*route) error
 			if why.Reason != fault.Busy && why.Reason != fault.Restoring && why.Reason != fault.NoMirror {
 				r.failed(why)
 			}
-			if !why.NotApplied() && !c.repeatable() {
+			if !why.NotApplied() && !rpc.Repeatable(c.method, c.request) {
 				return why
 			}
-			unsure = unsure || !why.NotApplied() && !c.reads()
+			unsure = unsure || !why.NotApplied() && rpc.Writes(c.method)
 		}
 		if waiting == nil {
 			var cancel context.CancelFunc
@@ -195,7 +176,7 @@ func (f *finder) interrupted(ctx context.Context, c call, earlier *fault.Error) 
 	switch {
 	case trouble == nil || err.Reason == fault.Canceled:
 		return err
-	case c.reads():
+	case !rpc.Writes(c.method):
 		return because(trouble, err)
 	}
 	return because(err, trouble)

@@ -29,7 +29,7 @@ func (r *router) serve(ctx context.Context, v *visit, m *method, request any, ha
 		ctx = v.withActor(ctx)
 	}
 	response, err := r.route(ctx, m, request, handler)
-	if m.needs == auth.Admin && m.writes && rpc.OriginOf(ctx).Hops == 0 {
+	if m.needs == auth.Admin && rpc.Writes(m.name) && rpc.OriginOf(ctx).Hops == 0 {
 		n.audit(ctx, m.short, err)
 	}
 	if m.held && v.caller.Revoked() {

@@ -56,10 +56,10 @@ func (r *router) route(ctx context.Context, m *method, request any, handler grpc
 		switch cause.Reason {
 		case fault.NotLeader, fault.Unreachable:
 		case fault.UnknownOutcome, fault.Timeout:
-			if request = withSuccessor(request, role.Leader, n.role.Load().Leader); !m.repeats(request) {
+			if request = withSuccessor(request, role.Leader, n.role.Load().Leader); !rpc.Repeatable(m.name, request) {
 				return nil, n.explain(cause)
 			}
-			unsure = unsure || m.writes
+			unsure = unsure || rpc.Writes(m.name)
 		default:
 			return nil, n.explain(unsureOr(unsure && cause.Passing(), cause))
 		}
@@ -98,14 +98,6 @@ func withSuccessor(request any, before, now *pb.LeaderHint) any {
 		return &pb.TransferLeadershipRequest{Id: &now.LeaderId}
 	}
 	return request
-}
-
-func (m *method) repeats(request any) bool {
-	if transfer, ok := request.(*pb.TransferLeadershipRequest); ok {
-		return transfer.Id != nil
-	}
-	numbered, _ := request.(interface{ GetSequence() uint64 })
-	return m.repeatable || numbered != nil && numbered.GetSequence() != 0
 }
 
 // mustBounce reports whether a call that needs the leader has been forwarded as far as it may be.

@@ -31,10 +31,6 @@ type policy struct {
 	held bool
 	// direct: a unary method that the node called serves itself, and that no Batch carries.
 	direct bool
-	// writes: it changes something, so that its outcome can be unknown.
-	writes bool
-	// repeatable: it may be sent again when its outcome is unknown. So may any numbered write.
-	repeatable bool
 	// patience replaces --request-timeout as the bound on the call.
 	patience time.Duration
 	// bulky: its response may be large, so that few may be in flight on one stream.
@@ -42,18 +38,17 @@ type policy struct {
 }
 
 var (
-	open = policy{needs: auth.Anyone, vital: true, direct: true}
-	read = policy{needs: auth.Reader, repeatable: true}
-	list = policy{needs: auth.Reader, repeatable: true, bulky: true}
-	// A write is repeated only if it is numbered, or surely did not happen.
-	write       = policy{needs: auth.Admin, vital: true, writes: true}
-	memberWrite = policy{needs: auth.Member, writes: true}
+	open        = policy{needs: auth.Anyone, vital: true, direct: true}
+	read        = policy{needs: auth.Reader}
+	list        = policy{needs: auth.Reader, bulky: true}
+	write       = policy{needs: auth.Admin, vital: true}
+	memberWrite = policy{needs: auth.Member}
 )
 
 // policies has a row for each RPC, and for each HTTP path by its http.ServeMux pattern. What has no
 // row is refused to everyone, with or without TLS.
 var policies = map[string]policy{
-	pb.Cluster_GetLeader_FullMethodName:       {needs: auth.Reader, vital: true, held: true, repeatable: true, patience: maxWait + time.Minute},
+	pb.Cluster_GetLeader_FullMethodName:       {needs: auth.Reader, vital: true, held: true, patience: maxWait + time.Minute},
 	pb.Cluster_DescribeQuorum_FullMethodName:  read,
 	pb.Cluster_GetStatus_FullMethodName:       read,
 	pb.Cluster_GetRevision_FullMethodName:     read,
@@ -67,12 +62,12 @@ var policies = map[string]policy{
 	pb.Cluster_CheckToken_FullMethodName:      read,
 	pb.Cluster_ListLinks_FullMethodName:       read,
 	pb.Cluster_TranslateCursor_FullMethodName: read,
-	pb.Cluster_Poll_FullMethodName:            {needs: auth.Reader, held: true, repeatable: true, bulky: true, patience: maxWait + time.Minute},
+	pb.Cluster_Poll_FullMethodName:            {needs: auth.Reader, held: true, bulky: true, patience: maxWait + time.Minute},
 	pb.Cluster_Fetch_FullMethodName:           {needs: auth.Reader, bulky: true},
 	pb.Cluster_Batch_FullMethodName:           {needs: auth.Reader, vital: true}, // Each call in it is checked by its own row.
 
-	pb.Members_Register_FullMethodName:    {needs: auth.Member, writes: true, repeatable: true},
-	pb.Members_Heartbeat_FullMethodName:   {needs: auth.Member, vital: true, repeatable: true},
+	pb.Members_Register_FullMethodName:    memberWrite,
+	pb.Members_Heartbeat_FullMethodName:   {needs: auth.Member, vital: true},
 	pb.Members_Session_FullMethodName:     {needs: auth.Member, vital: true},
 	pb.Members_Announce_FullMethodName:    memberWrite,
 	pb.Members_Campaign_FullMethodName:    memberWrite,
@@ -82,24 +77,24 @@ var policies = map[string]policy{
 	pb.Members_Drain_FullMethodName:       memberWrite,
 	pb.Members_Leave_FullMethodName:       memberWrite,
 
-	pb.Admin_AddVoter_FullMethodName:           {needs: auth.Admin, vital: true, writes: true, repeatable: true, patience: voterChangeTime},
-	pb.Admin_RemoveVoter_FullMethodName:        {needs: auth.Admin, vital: true, writes: true, repeatable: true, patience: time.Minute},
-	pb.Admin_TransferLeadership_FullMethodName: {needs: auth.Admin, vital: true, writes: true, patience: time.Minute},
+	pb.Admin_AddVoter_FullMethodName:           {needs: auth.Admin, vital: true, patience: voterChangeTime},
+	pb.Admin_RemoveVoter_FullMethodName:        {needs: auth.Admin, vital: true, patience: time.Minute},
+	pb.Admin_TransferLeadership_FullMethodName: {needs: auth.Admin, vital: true, patience: time.Minute},
 	pb.Admin_SafeToStop_FullMethodName:         read,
-	pb.Admin_SetLink_FullMethodName:            {needs: auth.Admin, vital: true, writes: true, repeatable: true, patience: 10 * time.Second},
+	pb.Admin_SetLink_FullMethodName:            {needs: auth.Admin, vital: true, patience: 10 * time.Second},
 	pb.Admin_RemoveLink_FullMethodName:         write,
 	pb.Admin_DrainMember_FullMethodName:        write,
 	pb.Admin_EvictMember_FullMethodName:        write,
 	pb.Admin_HandoverRole_FullMethodName:       write,
-	pb.Admin_RebalanceRoles_FullMethodName:     {needs: auth.Admin, vital: true, writes: true, patience: time.Minute},
+	pb.Admin_RebalanceRoles_FullMethodName:     {needs: auth.Admin, vital: true, patience: time.Minute},
 	pb.Admin_OverwriteRoleData_FullMethodName:  write,
 	pb.Admin_RemoveRole_FullMethodName:         write,
 	pb.Admin_Backup_FullMethodName:             {needs: auth.Admin, vital: true},
 	pb.Admin_CreateToken_FullMethodName:        write,
-	pb.Admin_ListTokens_FullMethodName:         {needs: auth.Admin, vital: true, repeatable: true, bulky: true},
+	pb.Admin_ListTokens_FullMethodName:         {needs: auth.Admin, vital: true, bulky: true},
 	pb.Admin_RevokeToken_FullMethodName:        write,
 
-	peerpb.Quorum_CheckIn_FullMethodName: {needs: auth.Node, vital: true, repeatable: true},
+	peerpb.Quorum_CheckIn_FullMethodName: {needs: auth.Node, vital: true},
 	peerpb.Quorum_Greet_FullMethodName:   {needs: auth.Node, vital: true, direct: true},
 	peerpb.Raft_Exchange_FullMethodName:  {needs: auth.Node, vital: true},
 

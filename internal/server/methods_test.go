@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoregistry"
 
 	"github.com/rollcall/rollcall/internal/auth"
+	"github.com/rollcall/rollcall/internal/rpc"
 )
 
 func TestEveryRPCHasARuleOfAccess(t *testing.T) {
@@ -22,7 +23,7 @@ func TestEveryRPCHasARuleOfAccess(t *testing.T) {
 				p, want := policies[name], auth.Reader
 				if level, special := least[service.Name()]; special {
 					want = level
-				} else if p.writes {
+				} else if method := service.Methods().Get(j); !method.IsStreamingServer() && rpc.Writes(name) {
 					want = auth.Admin
 				}
 				if found++; p.needs < want {
