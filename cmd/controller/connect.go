@@ -10,17 +10,25 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
 
+	"github.com/rollcall/rollcall/bootstrap"
 	"github.com/rollcall/rollcall/client"
 	"github.com/rollcall/rollcall/internal/certs"
 	"github.com/rollcall/rollcall/internal/config"
 	"github.com/rollcall/rollcall/internal/dev"
+	"github.com/rollcall/rollcall/internal/fault"
 	"github.com/rollcall/rollcall/internal/output"
+	"github.com/rollcall/rollcall/internal/rpc"
 	"github.com/rollcall/rollcall/internal/textfile"
 )
 
-const defaultTimeout = 5 * time.Second
+const (
+	defaultTimeout = 5 * time.Second
+	// handshakePatience bounds the look at why no node could be reached.
+	handshakePatience = time.Second
+)
 
 // clientFlags are the flags that every client command takes, also as variables.
 type clientFlags struct {
@@ -29,9 +37,9 @@ type clientFlags struct {
 	tlsDir, tlsCA, tlsCert, tlsKey, tokenFile string
 	timeout                                   time.Duration
 
-	// What the files hold, once they are read. No options mean no TLS.
-	secure []grpc.DialOption
-	token  string
+	// What the files hold, once they are read. Without TLS there is no store.
+	store *certs.Store
+	token string
 }
 
 func addClientFlags(cmd *cobra.Command) *clientFlags {
@@ -59,10 +67,10 @@ func (f *clientFlags) connect(extra ...client.Option) (*client.Client, error) {
 		return nil, wrongUsage(fmt.Errorf("--output is %q; write table or json", f.format))
 	}
 	var err error
-	if f.secure, f.token, err = f.credentials(); err != nil {
+	if f.store, f.token, err = f.credentials(); err != nil {
 		return nil, wrongUsage(err)
 	}
-	c, err := client.New(f.servers, append(extra, client.WithClusterID(f.clusterID), client.WithDialOptions(f.secure...), client.WithToken(f.token))...)
+	c, err := client.New(f.servers, append(extra, client.WithClusterID(f.clusterID), client.WithDialOptions(f.dialOptions()...), client.WithToken(f.token))...)
 	if err != nil {
 		return nil, wrongUsage(fmt.Errorf("--bootstrap-servers: %w", err))
 	}
@@ -70,7 +78,7 @@ func (f *clientFlags) connect(extra ...client.Option) (*client.Client, error) {
 }
 
 // credentials is the one place that reads --tls-* and --token-file.
-func (f *clientFlags) credentials() (secure []grpc.DialOption, token string, err error) {
+func (f *clientFlags) credentials() (store *certs.Store, token string, err error) {
 	if f.tokenFile != "" {
 		if token, err = textfile.Read(f.tokenFile); err != nil {
 			return nil, "", fmt.Errorf("--token-file: %w", err)
@@ -86,11 +94,38 @@ func (f *clientFlags) credentials() (secure []grpc.DialOption, token string, err
 		}
 		return nil, "", nil
 	}
-	store, err := certs.Open(files)
-	if err != nil {
-		return nil, "", err
+	store, err = certs.Open(files)
+	return store, token, err
+}
+
+func (f *clientFlags) dialOptions() []grpc.DialOption {
+	if f.store == nil {
+		return nil
 	}
-	return store.DialOptions(), token, nil
+	return f.store.DialOptions()
+}
+
+// explain turns an error that no node could be reached into a lasting one, if a node is there and
+// disagrees with the TLS flags. It returns any other error as it is.
+func (f *clientFlags) explain(err error) error {
+	if err == nil || fault.From(err).Reason != fault.Unreachable {
+		return err
+	}
+	var bundle *certs.Bundle
+	if f.store != nil {
+		bundle = f.store.Current()
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), min(f.timeout, handshakePatience))
+	defer cancel()
+	nodes, _ := bootstrap.ParseServers(f.servers) // The client has parsed them before.
+	probes, ctx := errgroup.WithContext(ctx)
+	for _, node := range nodes {
+		probes.Go(func() error { return certs.Mismatch(ctx, node.Address, bundle) })
+	}
+	if mismatch := probes.Wait(); mismatch != nil {
+		return fault.Unauthenticated.Errorf("%v", mismatch)
+	}
+	return err
 }
 
 // clientCommand gives a command the client flags, and runs the action with a session.
@@ -112,7 +147,7 @@ func clientCommand(cmd *cobra.Command, action func(s *session, args []string) er
 		if errors.Is(err, client.ErrNoQuorum) && cmd.Flags().Lookup("stale") != nil && !s.stale {
 			return fmt.Errorf("%w (--stale reads without a quorum)", err)
 		}
-		return err
+		return flags.explain(err)
 	}
 	return cmd
 }
@@ -130,12 +165,19 @@ type timedConn struct {
 }
 
 func (c timedConn) Invoke(ctx context.Context, method string, request, response any, options ...grpc.CallOption) error {
-	if _, bounded := ctx.Deadline(); !bounded {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, c.timeout)
-		defer cancel()
+	if _, bounded := ctx.Deadline(); bounded {
+		return c.ClientConnInterface.Invoke(ctx, method, request, response, options...)
 	}
-	return c.ClientConnInterface.Invoke(ctx, method, request, response, options...)
+	ctx, cancel := context.WithTimeout(ctx, c.timeout)
+	defer cancel()
+	err := c.ClientConnInterface.Invoke(ctx, method, request, response, options...)
+	switch {
+	case err == nil || fault.From(err).Reason != fault.Timeout:
+		return err
+	case rpc.Writes(method):
+		return fmt.Errorf("no answer within --timeout %v, so the change may or may not have been made: %w", c.timeout, err)
+	}
+	return fmt.Errorf("no answer within --timeout %v: %w", c.timeout, err)
 }
 
 // note tells the user something that is not data.

@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -44,13 +43,13 @@ It needs no quorum. As JSON this is the body of /healthcheck.`,
 			}
 			failures = append(failures, fmt.Sprintf("%s did not answer: %v", node.Address, fault.From(err)))
 		}
-		return errors.New(strings.Join(failures, "; "))
+		return fault.Unreachable.Errorf("%s", strings.Join(failures, "; "))
 	})
 }
 
 // askHealth dials the node itself, since the client would go to the leader.
 func askHealth(s *session, address string) (*health.Report, error) {
-	conn, err := rpc.Dial(address, s.flags.secure...)
+	conn, err := rpc.Dial(address, s.flags.dialOptions()...)
 	if err != nil {
 		return nil, err
 	}

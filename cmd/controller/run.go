@@ -76,7 +76,7 @@ ROLLCALL_FENCING_TOKEN. Its whole process group is stopped before the lease ends
 			return err
 		}
 		defer c.Close()
-		o.CallTimeout = flags.timeout
+		o.CallTimeout, o.Explain = flags.timeout, flags.explain
 		code, err := run.Run(c, o)
 		return &exitError{code, err}
 	}

@@ -46,7 +46,7 @@ func (b *Bundle) ClientConfig() *tls.Config {
 		VerifyConnection: func(state tls.ConnectionState) error {
 			server := state.PeerCertificates[0]
 			if grant, err := auth.GrantOf(server); grant.Level != auth.Node && (err == nil || b.Chain != nil) {
-				return fmt.Errorf("the server's certificate %q is not a node's", server.Subject.CommonName)
+				return &tls.CertificateVerificationError{Err: fmt.Errorf("the server's certificate %q is not a node's", server.Subject.CommonName)}
 			}
 			return nil
 		},

@@ -36,7 +36,9 @@ type Options struct {
 
 	// CallTimeout bounds each call that the command's start or end waits for.
 	CallTimeout time.Duration
-	Logger      *slog.Logger
+	// Explain makes a lasting error of one that only looks as if the controllers were away.
+	Explain func(error) error
+	Logger  *slog.Logger
 }
 
 // Validate refuses options that could not work, without asking the cluster.

@@ -136,7 +136,7 @@ func (r *runner) awaitCluster(joined <-chan struct{}) error {
 	ctx, cancel := context.WithTimeout(r.ctx, r.CallTimeout)
 	defer cancel()
 	if _, err := r.client.Leader(ctx); err != nil && r.ctx.Err() == nil && r.member.Load() == nil {
-		switch {
+		switch err = r.Explain(err); {
 		case r.OncePer != 0 || !fault.From(err).Passing():
 			return err
 		case r.Role == "" && r.guardian != nil:
