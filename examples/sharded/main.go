@@ -17,6 +17,8 @@ import (
 	"syscall"
 	"time"
 
+	"google.golang.org/grpc"
+
 	"github.com/rollcall/rollcall/client"
 )
 
@@ -59,7 +61,7 @@ func get(ctx context.Context, c *client.Client, keys []string) error {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
 	for _, key := range keys {
-		backend, err := lookUp(ctx, conn, key)
+		backend, err := lookUp(ctx, conn, key, grpc.WaitForReady(true)) // Its backend may be starting.
 		if err != nil {
 			return err
 		}
