@@ -34,7 +34,7 @@ export function itemsPage(changed) {
     const { error } = lookup;
     const next = page?.nextPageToken;
     return [
-      heading('Items', status && muted(`${number(status.items)} in all`)),
+      heading('Items', status && muted(`${number(status.items)} in all, the retained included`)),
       h('div.toolbar', {},
         searchBox(context, 'prefix', 'Key begins with'),
         searchBox(context, 'member', 'Member id'),

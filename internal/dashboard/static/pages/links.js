@@ -43,9 +43,9 @@ function linkPanel(link, now) {
     ['Mirror', stateMark(link.mirrorCondition.state)],
     ['Mirrored', link.loadedRevision !== '0' && [holdings, muted(` at revision ${number(link.upstreamRevision)} of the upstream`)]],
     ['Loading', link.stagedItems !== '0' && `${count(Number(link.stagedItems), 'item')} so far`],
-    ['Heartbeats', [stateMark(link.heartbeatCondition.state), link.heartbeats && muted(` every ${duration(link.heartbeatInterval)}`)]],
+    ['Heartbeats', [stateMark(link.heartbeatCondition.state), link.heartbeats && muted(`, sent every ${duration(link.heartbeatInterval)}`)]],
     ['Last reached', beat && [timeAgo(beat.time, now), muted(`, round trip ${(parseFloat(beat.roundTrip) * 1000).toFixed(1)} ms`)]],
     ['Lag', beat && link.mirror && count(Number(beat.lag), 'revision')],
-    ['Checkpoints', link.checkpoints ? `${link.keptCheckpoints.length} kept, every ${duration(link.checkpointInterval)}` : mark('idle', 'off')],
+    ['Checkpoints', link.checkpoints ? [`${link.keptCheckpoints.length} kept`, muted(link.mirror ? `, taken every ${duration(link.checkpointInterval)}` : ', and none taken while the mirror is off')] : mark('idle', 'off')],
   ]));
 }
