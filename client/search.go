@@ -226,7 +226,7 @@ func (s *search) explain() *fault.Error {
 	reason, summary := fault.Unreachable, "no node can be reached"
 	var words []string
 	for address, failure := range s.failures {
-		if words = append(words, fmt.Sprintf("%s: %s", address, plain(failure))); failure.Reason == fault.NoQuorum {
+		if words = append(words, fmt.Sprintf("%s: %s", address, plain(address, failure))); failure.Reason == fault.NoQuorum {
 			reason, summary = fault.NoQuorum, "no quorum"
 		}
 	}
@@ -234,15 +234,16 @@ func (s *search) explain() *fault.Error {
 	return reason.Errorf("%s: %s", summary, strings.Join(words, "; "))
 }
 
-// plain strips gRPC's wrapping from an error of the network.
-func plain(failure *fault.Error) string {
+// plain strips gRPC's wrapping from a node's failure, and what the summary says already.
+func plain(address string, failure *fault.Error) string {
 	if failure.Reason == fault.Timeout {
 		return "no answer"
 	}
 	if _, cause, ok := strings.Cut(failure.Message, `desc = "transport: `); ok {
-		return strings.TrimPrefix(strings.TrimSuffix(cause, `"`), "Error while dialing: ")
+		cause = strings.TrimPrefix(strings.TrimSuffix(cause, `"`), "Error while dialing: ")
+		return strings.TrimPrefix(cause, "dial tcp "+address+": connect: ")
 	}
-	return failure.Message
+	return strings.TrimPrefix(failure.Message, "no quorum: ")
 }
 
 // gaveUp is the error of a wait for a node that ctx ended. It names what was in the way.

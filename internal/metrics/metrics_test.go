@@ -59,7 +59,9 @@ func TestCountersAndTheLeadersGauges(t *testing.T) {
 	m.OpenStream("Fetch")()
 	scrape(t, m, `voters 2`, `voter_reachable{voter="2"} 0`, `voter_lag_entries{voter="2"} 7`, `events_total{kind="dead"} 1`, `streams{method="Fetch"} 1`,
 		`request_duration_seconds_bucket{method="Announce",le="0.001"} 0`, `request_duration_seconds_bucket{method="Announce",le="0.0025"} 1`,
-		`request_errors_total{method="Announce",reason="TIMEOUT"} 1`)
+		`request_errors_total{method="Announce",reason="TIMEOUT"} 1`,
+		// A series that appeared only with the first refusal would hide that refusal from rate().
+		`refusals_total{reason="BUSY"} 0`, `refusals_total{reason="UNAUTHENTICATED"} 0`, `refusals_total{reason="PERMISSION_DENIED"} 0`)
 }
 
 func BenchmarkCountingACall(b *testing.B) {

@@ -1,6 +1,7 @@
 package quorum
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -38,7 +39,7 @@ func (m *Manager) seek(ctx context.Context) error {
 			}
 			greeted = time.Now()
 			if leaderless++; leaderless >= patientRounds && m.View().Leader == nil && ctx.Err() == nil {
-				m.setWaiting(strings.Join(append([]string{"no leader is in reach"}, missing...), "; "))
+				m.setWaiting(cmp.Or(strings.Join(missing, "; "), "no peer that answers leads"))
 			}
 		}
 		if !pause(ctx, redialEvery, nil) {

@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"sync"
 	"sync/atomic"
@@ -74,7 +75,7 @@ func (o *observer) follow(log *slog.Logger) {
 	}
 	for {
 		err := o.upstream.Follow(o.ctx, membership.Filter{Kinds: membership.NodeKinds}.Proto(), cursor, apply)
-		if o.ctx.Err() != nil {
+		if o.ctx.Err() != nil || errors.Is(err, client.ErrClosed) {
 			return
 		}
 		log.Error("cannot follow the feed", "err", err)
