@@ -16,6 +16,7 @@ import (
 	"github.com/rollcall/rollcall/internal/fault"
 	"github.com/rollcall/rollcall/internal/leader"
 	"github.com/rollcall/rollcall/internal/replica"
+	"github.com/rollcall/rollcall/internal/sleep"
 	"github.com/rollcall/rollcall/membership"
 	storepb "github.com/rollcall/rollcall/proto/rollcall/store/v1"
 	pb "github.com/rollcall/rollcall/proto/rollcall/v1"
@@ -151,7 +152,7 @@ func (l *link) commit(ctx context.Context, work *storepb.LinkWork) error {
 		if !errors.Is(err, fault.Busy) && !errors.Is(err, fault.NotLeader) {
 			return err
 		}
-		sleep(ctx, busyPause)
+		sleep.For(ctx, busyPause)
 	}
 	return ctx.Err()
 }
@@ -164,21 +165,11 @@ func (l *link) note(ctx context.Context, work *storepb.LinkWork) {
 }
 
 func (l *link) checkpoints(ctx context.Context) {
-	for sleep(ctx, l.settings.CheckpointInterval.AsDuration()) {
+	for sleep.For(ctx, l.settings.CheckpointInterval.AsDuration()) {
 		record, progress := l.stored()
 		newest := membership.Translate(record.GetKeptCheckpoints(), progress.GetUpstreamRevision())
 		if progress.GetCursor() != "" && newest.GetUpstreamRevision() != progress.UpstreamRevision {
 			l.note(ctx, &storepb.LinkWork{Work: &storepb.LinkWork_Checkpoint{Checkpoint: true}})
 		}
-	}
-}
-
-// sleep reports whether the whole time passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return ctx.Err() == nil
-	case <-ctx.Done():
-		return false
 	}
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/rollcall/rollcall/client"
 	"github.com/rollcall/rollcall/internal/fault"
+	"github.com/rollcall/rollcall/internal/sleep"
 	storepb "github.com/rollcall/rollcall/proto/rollcall/store/v1"
 	pb "github.com/rollcall/rollcall/proto/rollcall/v1"
 )
@@ -34,7 +35,7 @@ func (l *link) mirror(ctx context.Context) {
 			pause = firstPause
 		}
 		l.reportMirror(ctx, u.explain(err))
-		if !sleep(ctx, pause) {
+		if !sleep.For(ctx, pause) {
 			return
 		}
 		pause = min(2*pause, lastPause)

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/rollcall/rollcall/internal/fault"
+	"github.com/rollcall/rollcall/internal/sleep"
 	pb "github.com/rollcall/rollcall/proto/rollcall/v1"
 	"github.com/rollcall/rollcall/raftnode"
 	"github.com/rollcall/rollcall/voters"
@@ -54,7 +55,7 @@ func (m *Manager) changeVoters(ctx context.Context, lead *raftnode.Leadership, n
 		var begun *change
 		for asked := time.Now(); ; {
 			begun, err = s.request(ctx, node, remove, time.Since(asked) < checkInWait)
-			if !errors.Is(err, fault.Busy) || time.Since(asked) > busyWait || !pause(ctx, replanEvery, nil) {
+			if !errors.Is(err, fault.Busy) || time.Since(asked) > busyWait || !sleep.For(ctx, replanEvery) {
 				break
 			}
 		}
@@ -154,7 +155,7 @@ func (m *Manager) SafeToStop(ctx context.Context, lead *raftnode.Leadership, id 
 	return asLeader(ctx, m, lead, func(ctx context.Context, s *steward) (*pb.SafeToStopResponse, error) {
 		// A mistyped id must not be told that it is safe.
 		for asked := time.Now(); !s.knows(id); {
-			if time.Since(asked) > checkInWait || !pause(ctx, replanEvery, nil) {
+			if time.Since(asked) > checkInWait || !sleep.For(ctx, replanEvery) {
 				return nil, fault.NotFound.Errorf("the cluster has no node %d; \"controller status\" lists its nodes", id)
 			}
 		}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/rollcall/rollcall/bootstrap"
 	"github.com/rollcall/rollcall/client"
+	"github.com/rollcall/rollcall/internal/sleep"
 	"github.com/rollcall/rollcall/internal/version"
 	peerv1 "github.com/rollcall/rollcall/proto/rollcall/peer/v1"
 	pb "github.com/rollcall/rollcall/proto/rollcall/v1"
@@ -58,7 +59,7 @@ func (m *Manager) checkIn(ctx context.Context) error {
 			})
 			m.views.once(m.log, "the leader reports a problem with this node", response.Problem)
 		}
-		pause(ctx, wait, term.Done())
+		sleep.Unless(ctx, wait, term.Done())
 	}
 	return nil
 }
@@ -92,7 +93,7 @@ func (m *Manager) watchLeader(ctx context.Context) error {
 		}
 		next, err := m.Upstream().AwaitLeader(ctx, term)
 		if err != nil {
-			pause(ctx, checkInEvery, nil)
+			sleep.For(ctx, checkInEvery)
 			continue
 		}
 		term = next.Term

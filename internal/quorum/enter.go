@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/rollcall/rollcall/bootstrap"
+	"github.com/rollcall/rollcall/internal/sleep"
 	"github.com/rollcall/rollcall/raftnode"
 	"github.com/rollcall/rollcall/voters"
 )
@@ -66,7 +67,7 @@ func (m *Manager) decide(ctx context.Context) (bootstrap.Decision, error) {
 			m.setWaiting(decision.Reason)
 		}
 		wait = m.backoff(wait, redialEvery)
-		pause(ctx, wait, nil)
+		sleep.For(ctx, wait)
 	}
 	return bootstrap.Decision{}, ctx.Err()
 }

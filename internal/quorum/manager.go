@@ -222,13 +222,3 @@ func (s signal) set() {
 	default:
 	}
 }
-
-// pause waits for the duration or for wake, which may be nil. It reports whether ctx goes on.
-func pause(ctx context.Context, d time.Duration, wake <-chan struct{}) bool {
-	select {
-	case <-time.After(d):
-	case <-wake:
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
-}

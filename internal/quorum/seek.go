@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/rollcall/rollcall/bootstrap"
+	"github.com/rollcall/rollcall/internal/sleep"
 	pb "github.com/rollcall/rollcall/proto/rollcall/v1"
 	"github.com/rollcall/rollcall/raftnode"
 	"github.com/rollcall/rollcall/voters"
@@ -42,7 +43,7 @@ func (m *Manager) seek(ctx context.Context) error {
 				m.setWaiting(cmp.Or(strings.Join(missing, "; "), "no peer that answers leads"))
 			}
 		}
-		if !pause(ctx, redialEvery, nil) {
+		if !sleep.For(ctx, redialEvery) {
 			return nil
 		}
 	}

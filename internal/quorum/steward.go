@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/rollcall/rollcall/internal/fault"
+	"github.com/rollcall/rollcall/internal/sleep"
 	"github.com/rollcall/rollcall/raftnode"
 	"github.com/rollcall/rollcall/voters"
 )
@@ -73,7 +74,7 @@ func (s *steward) run(ctx context.Context) {
 	defer cancel()
 	var probes sync.WaitGroup
 	defer probes.Wait()
-	for wait := time.Duration(0); pause(ctx, wait, s.wake); {
+	for wait := time.Duration(0); sleep.Unless(ctx, wait, s.wake); {
 		s.probeAttendees(ctx, &probes)
 		err := s.inTurn(ctx, func() error {
 			if err := s.storeAddresses(ctx); err != nil {

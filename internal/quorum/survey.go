@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/rollcall/rollcall/internal/sleep"
 	"github.com/rollcall/rollcall/raftnode"
 	"github.com/rollcall/rollcall/voters"
 )
@@ -57,7 +58,7 @@ func (s *steward) survey(ctx context.Context) voters.State {
 			}
 		}
 	}
-	for more := true; more; more = len(awaited) > 0 && time.Since(began) < voterWait && pause(ctx, surveyEvery, nil) {
+	for more := true; more; more = len(awaited) > 0 && time.Since(began) < voterWait && sleep.For(ctx, surveyEvery) {
 		progress := s.lead.Progress()
 		for id := range awaited {
 			switch p := progress[raftnode.ID(id)]; {

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/rollcall/rollcall/client"
+	"github.com/rollcall/rollcall/internal/sleep"
 	pb "github.com/rollcall/rollcall/proto/rollcall/v1"
 )
 
@@ -96,7 +97,7 @@ func (o *once) claim(ctx context.Context, token uint64) (bool, error) {
 // awaitTaken reports whether another run took the period before this one did, or ctx ended. It spares
 // the others a wait for the whole job.
 func (o *once) awaitTaken(ctx context.Context) bool {
-	for sleep(ctx, takenInterval) && !o.claiming.Load() {
+	for sleep.For(ctx, takenInterval) && !o.claiming.Load() {
 		if mine, err := o.look(ctx); mine == nil && err == nil {
 			return !o.claiming.Load()
 		}

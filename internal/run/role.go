@@ -11,6 +11,7 @@ import (
 
 	"github.com/rollcall/rollcall/client"
 	"github.com/rollcall/rollcall/internal/guard"
+	"github.com/rollcall/rollcall/internal/sleep"
 )
 
 // A lease is a member's lease as the command's guardian is told of it.
@@ -103,7 +104,7 @@ func (c *candidacy) turn(ctx context.Context, token uint64) error {
 			}
 			c.Logger.Log(ctx, level, "command stopped until the member is primary again", "role", c.Role, "cause", cause)
 			// The guardian may have acted on a lease that was renewed a moment later.
-			if sleep(ctx, c.lease.interval()) {
+			if sleep.For(ctx, c.lease.interval()) {
 				continue
 			}
 			return nil

@@ -10,6 +10,7 @@ import (
 	"github.com/rollcall/rollcall/client"
 	"github.com/rollcall/rollcall/internal/fault"
 	"github.com/rollcall/rollcall/internal/itemfile"
+	"github.com/rollcall/rollcall/internal/sleep"
 )
 
 // announceRetry is the pause after an announcement that failed.
@@ -25,7 +26,7 @@ func (r *runner) upkeep(ctx context.Context, m *client.Membership) error {
 			if err == nil {
 				break
 			}
-			if !fault.From(err).Passing() || !sleep(ctx, announceRetry) {
+			if !fault.From(err).Passing() || !sleep.For(ctx, announceRetry) {
 				return fmt.Errorf("announcing the items of %s: %w", r.ItemsFile, err)
 			}
 		}
@@ -56,7 +57,7 @@ func (r *runner) followCheck(ctx context.Context, m *client.Membership) {
 			ready, sure = passed, m.SetReady(call, passed) == nil
 			cancel()
 		}
-		if r.Check.URL == "" && sure || !sleep(ctx, r.Check.Interval) {
+		if r.Check.URL == "" && sure || !sleep.For(ctx, r.Check.Interval) {
 			return
 		}
 	}
@@ -70,7 +71,7 @@ func (r *runner) followItems(ctx context.Context, m *client.Membership) {
 			r.Logger.Warn(message, "err", err)
 		}
 	}
-	for due := false; sleep(ctx, itemfile.PollInterval); {
+	for due := false; sleep.For(ctx, itemfile.PollInterval); {
 		changed, err := r.items.Poll(time.Now())
 		if err != nil {
 			warn("keeping the earlier items", err)
@@ -80,20 +81,10 @@ func (r *runner) followItems(ctx context.Context, m *client.Membership) {
 		}
 		if err := m.Replace(ctx, r.items.Items().List()); err != nil {
 			warn("announcing items failed; trying again", err)
-			sleep(ctx, announceRetry)
+			sleep.For(ctx, announceRetry)
 			continue
 		}
 		due, warned = false, ""
 		r.Logger.Debug("items announced", "count", len(r.items.Items()))
-	}
-}
-
-// sleep reports whether the time passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
 	}
 }

@@ -17,6 +17,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/rollcall/rollcall/internal/rpc"
+	"github.com/rollcall/rollcall/internal/sleep"
 	pb "github.com/rollcall/rollcall/proto/rollcall/v1"
 	"github.com/rollcall/rollcall/raftnode"
 	"github.com/rollcall/rollcall/test/harness"
@@ -173,7 +174,7 @@ func (c *cluster) leaderFirst(d dice) []*node {
 	leads := make(chan int, len(voters))
 	for i, n := range voters {
 		go func() {
-			for asking := true; asking; asking = sleep(ctx, stallTick) {
+			for asking := true; asking; asking = sleep.For(ctx, stallTick) {
 				if status, err := n.reads().GetStatus(ctx, &pb.GetStatusRequest{}); err == nil && status.LeaderId == n.ID {
 					leads <- i
 					return

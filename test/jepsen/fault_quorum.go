@@ -8,6 +8,7 @@ import (
 	"time"
 
 	rpcfault "github.com/rollcall/rollcall/internal/fault"
+	"github.com/rollcall/rollcall/internal/sleep"
 	pb "github.com/rollcall/rollcall/proto/rollcall/v1"
 )
 
@@ -95,7 +96,7 @@ func goRound(pause time.Duration, give func(next int) error) (stop func() (unans
 	done := make(chan bool)
 	go func() {
 		unanswered := false
-		for next := 1; sleep(ctx, pause); {
+		for next := 1; sleep.For(ctx, pause); {
 			if err := give(next); err == nil {
 				next++
 			} else if !rpcfault.From(err).NotApplied() {

@@ -11,6 +11,7 @@ import (
 
 	"google.golang.org/grpc"
 
+	"github.com/rollcall/rollcall/internal/sleep"
 	"github.com/rollcall/rollcall/test/harness"
 )
 
@@ -112,9 +113,9 @@ func (p proxy) impose(rules []rule) (hits func() int64, lift func()) {
 		case lose:
 			d := newDice(uint64(i), r.from+r.to)
 			flickers.Go(func() {
-				for sleep(ctx, d.between(0, lossFlow)) {
+				for sleep.For(ctx, d.between(0, lossFlow)) {
 					p.Blackhole(r.from, r.to)
-					sleep(ctx, d.between(0, lossHold))
+					sleep.For(ctx, d.between(0, lossHold))
 					p.Heal(r.from, r.to)
 				}
 			})

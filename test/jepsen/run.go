@@ -18,6 +18,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/rollcall/rollcall/internal/sleep"
 	"github.com/rollcall/rollcall/test/harness"
 	"github.com/rollcall/rollcall/test/jepsen/check"
 	"github.com/rollcall/rollcall/test/jepsen/history"
@@ -142,7 +143,7 @@ func (r *run) exercise(chosen []string) {
 }
 
 func (r *run) watchStalls() {
-	for last := r.Now(); sleep(r.ctx, stallTick); {
+	for last := r.Now(); sleep.For(r.ctx, stallTick); {
 		now := r.Now()
 		if now-last > 2*stallTick {
 			r.Edit(func(h *history.History) {
@@ -156,7 +157,7 @@ func (r *run) watchStalls() {
 }
 
 func (r *run) checkEarly() {
-	for sleep(r.ctx, earlyCheckInterval) {
+	for sleep.For(r.ctx, earlyCheckInterval) {
 		if slices.ContainsFunc(check.All(r.Copy(), checkerPatience).Failed(), func(name string) bool { return slices.Contains(r.StopAt, name) }) {
 			r.doomed.Store(true)
 		}
@@ -192,15 +193,6 @@ func shuffled[T any](d dice, list []T) (mixed []T) {
 		mixed = append(mixed, list[i])
 	}
 	return mixed
-}
-
-// sleep reports whether the time passed before the context ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
 }
 
 // await polls a condition for as long as the cluster has to recover, stalls aside, and returns its last error.

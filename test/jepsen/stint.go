@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 
 	wire "github.com/rollcall/rollcall/internal/fault"
+	"github.com/rollcall/rollcall/internal/sleep"
 	pb "github.com/rollcall/rollcall/proto/rollcall/v1"
 )
 
@@ -29,7 +30,7 @@ func (s *stints) begin(work context.Context) {
 
 // byStints runs body once in each stint, as a process whose work ends with that.
 func (p *process) byStints(body func(*process)) {
-	for ; p.work.Err() == nil; sleep(p.work, registerPause) {
+	for ; p.work.Err() == nil; sleep.For(p.work, registerPause) {
 		if within := *p; p.stints.current.Load().Err() == nil {
 			within.work = p.stints.current.Load()
 			body(&within)
@@ -45,7 +46,7 @@ func (p *process) retire(leave func(context.Context) error) {
 		if cancel(); err == nil || !wire.From(err).Passing() {
 			return
 		}
-		sleep(p.run.work, registerPause)
+		sleep.For(p.run.work, registerPause)
 	}
 }
 

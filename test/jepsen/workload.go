@@ -12,6 +12,7 @@ import (
 	"github.com/rollcall/rollcall/client"
 	wire "github.com/rollcall/rollcall/internal/fault"
 	"github.com/rollcall/rollcall/internal/rpc"
+	"github.com/rollcall/rollcall/internal/sleep"
 	"github.com/rollcall/rollcall/test/harness"
 	"github.com/rollcall/rollcall/test/jepsen/history"
 )
@@ -92,7 +93,7 @@ func (p *process) connect() *client.Client {
 // machine that does not keep up, which the load would otherwise keep from recovering.
 func (p *process) every(pause time.Duration, step func()) {
 	const backOff = 10
-	for sleep(p.work, p.between(0, 2*pause*p.pace)+backOff*time.Duration(p.lag.Load())) {
+	for sleep.For(p.work, p.between(0, 2*pause*p.pace)+backOff*time.Duration(p.lag.Load())) {
 		step()
 	}
 }
@@ -124,5 +125,5 @@ func (p *process) key(prefix string) string {
 func (p *process) mute(d time.Duration) {
 	_, lift := p.network.impose([]rule{{from: p.name, to: harness.Anyone, effect: drop}})
 	defer lift()
-	sleep(p.work, d)
+	sleep.For(p.work, d)
 }

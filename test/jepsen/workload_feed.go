@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/rollcall/rollcall/client"
+	"github.com/rollcall/rollcall/internal/sleep"
 	pb "github.com/rollcall/rollcall/proto/rollcall/v1"
 	"github.com/rollcall/rollcall/test/jepsen/history"
 	"github.com/rollcall/rollcall/test/jepsen/model"
@@ -40,7 +41,7 @@ func init() {
 
 func (r *run) witness(n *node) {
 	record, cursor := r.Reader(fmt.Sprint("witness-", n.ID)), ""
-	for sleep(r.ctx, refetchPause) {
+	for sleep.For(r.ctx, refetchPause) {
 		stream, err := n.reads().Fetch(r.ctx, &pb.FetchRequest{Cursor: cursor, Filter: wholeFeed})
 		for err == nil {
 			var page *pb.FetchResponse

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/rollcall/rollcall/client"
+	"github.com/rollcall/rollcall/internal/sleep"
 	pb "github.com/rollcall/rollcall/proto/rollcall/v1"
 	"github.com/rollcall/rollcall/test/harness"
 	"github.com/rollcall/rollcall/test/jepsen/history"
@@ -73,14 +74,14 @@ func link(p *process) {
 			if kill(second.leaderFirst(p.dice)[0]) {
 				kills++
 			}
-			sleep(p.work, p.between(0, time.Second))
+			sleep.For(p.work, p.between(0, time.Second))
 			p.reviveIn(second)
 			return
 		}
 		_, lift := p.network.impose(between(names(second.nodes...), names(p.nodes...), pick(p.dice, drop, reset)))
 		defer lift()
 		cuts++
-		sleep(p.work, p.between(minHold, maxLinkCut))
+		sleep.For(p.work, p.between(minHold, maxLinkCut))
 	})
 	for _, n := range second.nodes {
 		if err := p.await(func() error { return p.mirrorIsEqual(n) }); err != nil && p.ctx.Err() == nil {

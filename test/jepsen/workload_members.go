@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/rollcall/rollcall/client"
+	"github.com/rollcall/rollcall/internal/sleep"
 	pb "github.com/rollcall/rollcall/proto/rollcall/v1"
 	"github.com/rollcall/rollcall/test/jepsen/history"
 	"github.com/rollcall/rollcall/test/jepsen/model"
@@ -75,7 +76,7 @@ const (
 func (p *process) watchLease(ctx context.Context, m *client.Membership, f fate) {
 	var lease history.Lease
 	var update func(history.Lease)
-	for looking := true; looking; looking = sleep(ctx, leaseLookPause) {
+	for looking := true; looking; looking = sleep.For(ctx, leaseLookPause) {
 		epoch, now, end := m.Epoch(), p.Now(), p.At(m.LeaseEnd())
 		if end <= now || m.Epoch() != epoch {
 			continue
@@ -109,19 +110,19 @@ func (p *process) contend() {
 	p.command("announce", func(ctx context.Context) error {
 		return m.Announce(ctx, client.Item{Key: "contested/" + pick(p.dice, "a", "b"), Value: "served"})
 	})
-	sleep(ctx, p.between(0, maxStay))
+	sleep.For(ctx, p.between(0, maxStay))
 	switch f {
 	case leaves:
 		p.command("leave", m.Leave)
 	case muted:
 		p.mute(p.between(0, 2*rivalTimeout))
-		sleep(ctx, rivalTimeout/2)
+		sleep.For(ctx, rivalTimeout/2)
 	case evicted:
 		p.command("evict", func(ctx context.Context) error {
 			_, err := pb.NewAdminClient(c.Conn()).EvictMember(ctx, &pb.EvictMemberRequest{Id: m.ID(), Epoch: m.Epoch()})
 			return err
 		})
-		sleep(ctx, rivalTimeout/2)
+		sleep.For(ctx, rivalTimeout/2)
 	}
 }
 

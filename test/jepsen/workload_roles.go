@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/rollcall/rollcall/client"
+	"github.com/rollcall/rollcall/internal/sleep"
 	pb "github.com/rollcall/rollcall/proto/rollcall/v1"
 	"github.com/rollcall/rollcall/test/jepsen/history"
 )
@@ -87,7 +88,7 @@ func (p *process) stand(resources *fences) {
 			}
 		})
 	}
-	for sleep(p.work, p.between(0, 2*mutePause)) {
+	for sleep.For(p.work, p.between(0, 2*mutePause)) {
 		p.mute(p.between(0, 3*candidateTimeout/2))
 	}
 }
@@ -98,14 +99,14 @@ func (p *process) serve(ctx context.Context, m *client.Membership, resources *fe
 	var storing sync.WaitGroup
 	defer storing.Wait()
 	storing.Go(func() {
-		for sleep(ctx, p.between(0, 2*dataPause*p.pace)) {
+		for sleep.For(ctx, p.between(0, 2*dataPause*p.pace)) {
 			p.store(ctx, m, tenure.Role, tenure.Token)
 		}
 	})
 	held := tenure
 	held.From = p.Now()
 	update := p.Tenure(held)
-	for using := true; using; using = sleep(ctx, usePause) {
+	for using := true; using; using = sleep.For(ctx, usePause) {
 		admitted, now := resources.admit(held.Role, held.Token), p.Now()
 		if ctx.Err() != nil {
 			break
@@ -116,7 +117,7 @@ func (p *process) serve(ctx context.Context, m *client.Membership, resources *fe
 	// A primary that was paused does not know that it should have stopped.
 	late := p.process(fmt.Sprint(p.name, " ", held.Token))
 	p.working.Go(func() {
-		if sleep(p.work, late.between(0, candidateTimeout)) {
+		if sleep.For(p.work, late.between(0, candidateTimeout)) {
 			late.store(p.work, m, held.Role, held.Token)
 		}
 	})

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/rollcall/rollcall/client"
+	"github.com/rollcall/rollcall/internal/sleep"
 	pb "github.com/rollcall/rollcall/proto/rollcall/v1"
 	"github.com/rollcall/rollcall/test/jepsen/check"
 	"github.com/rollcall/rollcall/test/jepsen/history"
@@ -103,7 +104,7 @@ func (p *process) live(conn grpc.ClientConnInterface, timeout time.Duration, bea
 		return
 	}
 	answered := true
-	for ; beats != 0 && sleep(p.work, timeout/4); beats-- {
+	for ; beats != 0 && sleep.For(p.work, timeout/4); beats-- {
 		err := s.beat()
 		if errors.Is(refusal(err), client.ErrStaleEpoch) {
 			return
@@ -120,7 +121,7 @@ func (p *process) live(conn grpc.ClientConnInterface, timeout time.Duration, bea
 func (p *process) probe() {
 	s := &session{process: p, id: p.name, group: "probes", incarnation: rand.Text(), timeout: time.Minute}
 	defer p.retire(s.leave)
-	for err := errUnsure; sleep(p.work, check.ProbePause); {
+	for err := errUnsure; sleep.For(p.work, check.ProbePause); {
 		if err != nil {
 			s.members = pb.NewMembersClient(pick(p.dice, p.voters...).direct)
 		}
