@@ -15,9 +15,7 @@ package rollcalltest
 
 import (
 	"context"
-	"fmt"
 	"log/slog"
-	"net"
 	"strings"
 	"sync"
 	"testing"
@@ -25,13 +23,8 @@ import (
 
 	"github.com/rollcall/rollcall/client"
 	"github.com/rollcall/rollcall/internal/config"
+	"github.com/rollcall/rollcall/internal/inprocess"
 	"github.com/rollcall/rollcall/internal/server"
-)
-
-const (
-	// patience bounds each wait for the cluster, generously, for the sake of busy machines.
-	patience = time.Minute
-	anyPort  = "127.0.0.1:0"
 )
 
 // An Option configures a Cluster.
@@ -59,17 +52,11 @@ func Logger(logger *slog.Logger) Option { return func(p *plan) { p.logger = logg
 
 // A Cluster is a running quorum.
 type Cluster struct {
-	t      testing.TB
-	logger *slog.Logger
-	nodes  []*node
+	t testing.TB
+	// A node has no Server while it is stopped.
+	nodes []*inprocess.Node
 	// operator is never cut off.
 	operator *client.Client
-}
-
-type node struct {
-	settings config.Settings
-	// server is nil while the node is stopped.
-	server *server.Server
 }
 
 // Start returns a cluster that has a leader.
@@ -82,15 +69,15 @@ func Start(t testing.TB, options ...Option) *Cluster {
 	if p.nodes < 1 || p.nodes > 9 {
 		t.Fatalf("rollcalltest: a cluster has 1 to 9 nodes, not %d", p.nodes)
 	}
-	c := &Cluster{t: t, logger: p.logger}
+	c := &Cluster{t: t}
 	var voters []string
-	for i, address := range freeAddresses(t, p.nodes) {
-		n := &node{settings: p.settings}
-		n.settings.NodeID, n.settings.DataDir, n.settings.Listen, n.settings.HTTPListen = int32(i+1), t.TempDir(), address, anyPort
-		c.nodes, voters = append(c.nodes, n), append(voters, fmt.Sprintf("%d@%s", i+1, address))
+	for id := range int32(p.nodes) {
+		n := inprocess.New(t, id+1)
+		n.SessionTimeout, n.MaxItems, n.Logger = p.settings.SessionTimeout, p.settings.MaxItems, p.logger
+		c.nodes, voters = append(c.nodes, n), append(voters, n.Entry())
 	}
 	for _, n := range c.nodes {
-		n.settings.Voters = strings.Join(voters, ",")
+		n.Voters = strings.Join(voters, ",")
 	}
 	t.Cleanup(func() { c.Stop() })
 	c.Resume()
@@ -98,25 +85,12 @@ func Start(t testing.TB, options ...Option) *Cluster {
 	return c
 }
 
-func freeAddresses(t testing.TB, count int) (addresses []string) {
-	t.Helper()
-	for range count {
-		listener, err := net.Listen("tcp", anyPort)
-		if err != nil {
-			t.Fatalf("rollcalltest: %v", err)
-		}
-		defer listener.Close()
-		addresses = append(addresses, listener.Addr().String())
-	}
-	return addresses
-}
-
 // Addr returns the bootstrap list of the nodes with these ids, or of all, for client.New or the CLI.
 func (c *Cluster) Addr(ids ...int32) string {
 	c.t.Helper()
 	var addresses []string
 	for _, n := range c.choose(ids) {
-		addresses = append(addresses, n.settings.Listen)
+		addresses = append(addresses, n.Listen)
 	}
 	return strings.Join(addresses, ",")
 }
@@ -130,14 +104,14 @@ func (c *Cluster) Client(options ...client.Option) *client.Client {
 // Leader waits for a running leader, and returns its id.
 func (c *Cluster) Leader() int32 {
 	c.t.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), inprocess.Patience)
 	defer cancel()
 	for term := uint64(0); ; {
 		leader, err := c.operator.AwaitLeader(ctx, term)
 		if err != nil {
 			c.t.Fatalf("rollcalltest: %v", err)
 		}
-		if term = leader.Term; c.nodes[leader.LeaderId-1].server != nil {
+		if term = leader.Term; c.nodes[leader.LeaderId-1].Server != nil {
 			return leader.LeaderId
 		}
 	}
@@ -148,11 +122,11 @@ func (c *Cluster) Stop(ids ...int32) {
 	c.t.Helper()
 	var stopping sync.WaitGroup
 	for _, n := range c.choose(ids) {
-		if running := n.server; running != nil {
-			n.server = nil
+		if running := n.Server; running != nil {
+			n.Server = nil
 			stopping.Go(func() {
 				if err := running.Close(); err != nil {
-					c.t.Errorf("rollcalltest: node %d failed: %v", n.settings.NodeID, err)
+					c.t.Errorf("rollcalltest: node %d failed: %v", n.NodeID, err)
 				}
 			})
 		}
@@ -165,34 +139,27 @@ func (c *Cluster) Stop(ids ...int32) {
 func (c *Cluster) Resume(ids ...int32) {
 	c.t.Helper()
 	for _, n := range c.choose(ids) {
-		if n.server == nil {
-			var err error
-			if n.server, err = server.Start(n.settings, c.logger, server.FoundAtOnce); err != nil {
+		if n.Server == nil {
+			if err := n.Start(server.FoundAtOnce); err != nil {
 				c.t.Fatalf("rollcalltest: %v", err)
 			}
 		}
 	}
-	var running []*server.Server
+	var running []*inprocess.Node
 	for _, n := range c.nodes {
-		if n.server != nil {
-			running = append(running, n.server)
+		if n.Server != nil {
+			running = append(running, n)
 		}
 	}
 	if len(running) <= len(c.nodes)/2 {
 		return
 	}
-	for _, s := range running {
-		select {
-		case <-s.Ready():
-		case <-s.Done():
-			c.t.Fatalf("rollcalltest: the node at %s stopped: %v", s.Addr(), s.Err())
-		case <-time.After(patience):
-			c.t.Fatalf("rollcalltest: the node at %s found no leader in %v", s.Addr(), patience)
-		}
+	for _, n := range running {
+		n.AwaitReady()
 	}
 }
 
-func (c *Cluster) choose(ids []int32) (chosen []*node) {
+func (c *Cluster) choose(ids []int32) (chosen []*inprocess.Node) {
 	c.t.Helper()
 	if len(ids) == 0 {
 		return c.nodes

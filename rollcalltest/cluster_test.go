@@ -3,6 +3,8 @@ package rollcalltest_test
 import (
 	"context"
 	"errors"
+	"log/slog"
+	"strings"
 	"testing"
 	"time"
 
@@ -59,5 +61,14 @@ func BenchmarkStart(b *testing.B) {
 		b.StopTimer()
 		cluster.Stop()
 		b.StartTimer()
+	}
+}
+
+func TestTheNodesLogToTheGivenLogger(t *testing.T) {
+	t.Parallel()
+	var log strings.Builder
+	rollcalltest.Start(t, rollcalltest.Logger(slog.New(slog.NewTextHandler(&log, nil)))).Stop()
+	if !strings.Contains(log.String(), `msg="founding a cluster" node=1`) {
+		t.Fatalf("the log is %q", log.String())
 	}
 }

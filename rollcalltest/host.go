@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/rollcall/rollcall/client"
+	"github.com/rollcall/rollcall/internal/inprocess"
 	"github.com/rollcall/rollcall/membership"
 	pb "github.com/rollcall/rollcall/proto/rollcall/v1"
 )
@@ -60,7 +61,7 @@ func (h *Host) CutOff(ids ...int32) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for _, n := range nodes {
-		h.cut[n.settings.Listen] = true
+		h.cut[n.Listen] = true
 	}
 	for w := range h.wires {
 		if h.cut[w.address] {
@@ -112,7 +113,7 @@ func (h *Host) Expire(id string) {
 	t.Helper()
 	h.CutOff()
 	defer h.Reconnect()
-	ctx, cancel := context.WithTimeout(context.Background(), 2*patience)
+	ctx, cancel := context.WithTimeout(context.Background(), 2*inprocess.Patience)
 	defer cancel()
 	for reads := pb.NewClusterClient(h.cluster.operator.Conn()); ; time.Sleep(5 * time.Millisecond) {
 		member, err := reads.GetMember(ctx, &pb.GetMemberRequest{Id: id})

@@ -3,20 +3,19 @@ package main
 import (
 	"errors"
 	"fmt"
-	"math/rand/v2"
-	"net"
 	"os"
 	"os/exec"
 	"regexp"
 	"strconv"
 	"strings"
-	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
 
 	"github.com/rogpeppe/go-internal/testscript"
 	"golang.org/x/sys/unix"
+
+	"github.com/rollcall/rollcall/internal/freeport"
 )
 
 const patience = 45 * time.Second
@@ -39,7 +38,7 @@ func TestScripts(t *testing.T) {
 		Dir:                 "testdata",
 		RequireExplicitExec: true,
 		Setup: func(env *testscript.Env) error {
-			first := freePorts()
+			first := freeport.Block(t, 2*portsOfAKind)
 			for i := range portsOfAKind {
 				env.Setenv(fmt.Sprint("GRPC", i), fmt.Sprint(first+i))
 				env.Setenv(fmt.Sprint("HTTP", i), fmt.Sprint(first+portsOfAKind+i))
@@ -56,25 +55,6 @@ func TestScripts(t *testing.T) {
 }
 
 const portsOfAKind = 4
-
-// portBlock starts at random, so that test processes that run side by side seldom meet.
-var portBlock, firstPortBlock = atomic.Int32{}, rand.IntN(1000)
-
-// freePorts returns the first of a block of ports that are free, and below those that the system hands out.
-func freePorts() int {
-search:
-	for {
-		first := 11000 + (firstPortBlock+int(portBlock.Add(1)))%1000*2*portsOfAKind
-		for i := range 2 * portsOfAKind {
-			listener, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", first+i))
-			if err != nil {
-				continue search
-			}
-			listener.Close()
-		}
-		return first
-	}
-}
 
 type jobsKey struct{}
 

@@ -90,7 +90,7 @@ func TestMetricsAndLogsFollowTheRecord(t *testing.T) {
 		t.Errorf("a label names a member, item or role:\n%s", scraped)
 	}
 
-	before := n.logged()
+	before := n.Logged()
 	if strings.Count(before, `msg="member registered"`) != 1 || strings.Count(before, `msg="role granted"`) != 1 {
 		t.Error("each change should be logged once")
 	}
@@ -99,7 +99,7 @@ func TestMetricsAndLogsFollowTheRecord(t *testing.T) {
 		n.expect("GET /v1/members", "", 200)
 	}
 	n.await("GET /v1/members/private-name", 200, `"p":"7"`)
-	if since := strings.TrimPrefix(n.logged(), before); since != "" {
+	if since := strings.TrimPrefix(n.Logged(), before); since != "" {
 		t.Errorf("while all was well, it logged %s", since)
 	}
 }

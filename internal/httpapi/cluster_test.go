@@ -6,62 +6,39 @@ import (
 	"io"
 	"net/http"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
 	"github.com/rollcall/rollcall/internal/config"
-	"github.com/rollcall/rollcall/internal/logging"
+	"github.com/rollcall/rollcall/internal/inprocess"
 	"github.com/rollcall/rollcall/internal/server"
 )
 
-const patience = time.Minute
+const patience = inprocess.Patience
 
 // A node is a real one, in this process.
 type node struct {
-	*server.Server
+	*inprocess.Node
 	t      testing.TB
-	dir    string
 	client *http.Client
-
-	logMu sync.Mutex
-	log   strings.Builder
-}
-
-func (n *node) Write(line []byte) (int, error) {
-	n.logMu.Lock()
-	defer n.logMu.Unlock()
-	return n.log.Write(line)
-}
-
-func (n *node) logged() string {
-	n.logMu.Lock()
-	defer n.logMu.Unlock()
-	return n.log.String()
 }
 
 // launch starts a node whose timeouts a busy machine does not reach.
 func launch(t testing.TB, configure func(*config.Settings)) *node {
 	t.Helper()
-	n := &node{t: t, dir: t.TempDir() + "/data", client: &http.Client{Transport: new(http.Transport), Timeout: patience}}
-	s := config.Default()
-	s.DataDir, s.Listen, s.HTTPListen = n.dir, "127.0.0.1:0", "127.0.0.1:0"
-	s.LeaderTimeout, s.DiskTimeout, s.RequestTimeout = 2*time.Second, patience, 10*time.Second
-	s.SessionTimeout, s.HeartbeatInterval, s.HealthcheckInterval = time.Minute, 15*time.Second, 10*time.Millisecond
+	n := &node{inprocess.New(t, 1), t, &http.Client{Transport: new(http.Transport), Timeout: patience}}
+	n.LeaderTimeout, n.DiskTimeout, n.RequestTimeout = 2*time.Second, patience, 10*time.Second
+	n.SessionTimeout, n.HeartbeatInterval, n.HealthcheckInterval = time.Minute, 15*time.Second, 10*time.Millisecond
 	if configure != nil {
-		configure(&s)
+		configure(&n.Settings)
 	}
-	logger, err := logging.New(n, "text", "info")
-	if err == nil {
-		n.Server, err = server.Start(s, logger)
-	}
-	if err != nil {
+	if err := n.Start(server.FoundAtOnce); err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() {
 		n.client.CloseIdleConnections()
-		if err := n.Close(); err != nil || t.Failed() {
-			t.Errorf("node %d ended with %v, and logged:\n%s", s.NodeID, err, n.logged())
+		if err := n.Close(); err != nil {
+			t.Errorf("node %d ended with %v", n.NodeID, err)
 		}
 	})
 	return n
@@ -70,11 +47,7 @@ func launch(t testing.TB, configure func(*config.Settings)) *node {
 func start(t testing.TB, configure func(*config.Settings)) *node {
 	t.Helper()
 	n := launch(t, configure)
-	select {
-	case <-n.Ready():
-	case <-time.After(patience):
-		t.Fatal("the node is not ready")
-	}
+	n.AwaitReady()
 	return n
 }
 

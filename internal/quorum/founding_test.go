@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/rollcall/rollcall/internal/fault"
+	"github.com/rollcall/rollcall/internal/freeport"
 	"github.com/rollcall/rollcall/internal/quorum"
 	"github.com/rollcall/rollcall/internal/replica"
 	"github.com/rollcall/rollcall/internal/server"
@@ -116,7 +117,7 @@ func TestANameThatDoesNotResolveYetIsAwaited(t *testing.T) {
 		}))
 	}
 	nodes[0].ready().settles(1, 2)
-	if said := strings.Count(nodes[1].logged(), "voter 2 at late.invalid:1 cannot be reached (its name does not resolve)"); said != 1 {
+	if said := strings.Count(nodes[1].Logged(), "voter 2 at late.invalid:1 cannot be reached (its name does not resolve)"); said != 1 {
 		t.Errorf("the name was reported %d times", said)
 	}
 }
@@ -125,7 +126,7 @@ func TestJoiningGetsPastADeadAddressAndAnUnknownName(t *testing.T) {
 	t.Parallel()
 	first := cluster(t, 1)[0]
 	j := first.joiner(2, true)
-	j.BootstrapServers = fmt.Sprint("gone.invalid:1,", freeAddress(), ",", j.Listen, ",", first.Listen)
+	j.BootstrapServers = fmt.Sprint("gone.invalid:1,", freeport.Address(t), ",", j.Listen, ",", first.Listen)
 	j.start(resolving(nil), dialing(func(address string) (string, error) {
 		if address == "gone.invalid:1" {
 			return "", noSuchHost("gone.invalid")
@@ -231,7 +232,7 @@ func TestAWildcardCannotBeAdvertised(t *testing.T) {
 func TestAFounderWithAnUnreachableAdvertisedAddressFoundsNothing(t *testing.T) {
 	t.Parallel()
 	nodes := founders(t, 2)
-	nodes[1].Advertise = freeAddress()
+	nodes[1].Advertise = freeport.Address(t)
 	nodes[1].start()
 	nodes[0].start().logs("it advertises " + nodes[1].Advertise + ", and does not answer there")
 }

@@ -5,21 +5,16 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"log/slog"
-	"math/rand/v2"
-	"net"
 	"slices"
 	"strings"
-	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
 	"go.uber.org/goleak"
 	"google.golang.org/grpc"
 
-	"github.com/rollcall/rollcall/internal/config"
 	"github.com/rollcall/rollcall/internal/fault"
+	"github.com/rollcall/rollcall/internal/inprocess"
 	"github.com/rollcall/rollcall/internal/rpc"
 	"github.com/rollcall/rollcall/internal/server"
 	pb "github.com/rollcall/rollcall/proto/rollcall/v1"
@@ -28,7 +23,6 @@ import (
 const patience = 30 * time.Second
 
 func TestMain(m *testing.M) {
-	lastPort.Store(12000 + rand.Int32N(7000))
 	// These tests mostly wait for timeouts, so more of them fit side by side than there are cores.
 	if err := flag.Set("test.parallel", "8"); err != nil {
 		panic(err)
@@ -36,44 +30,14 @@ func TestMain(m *testing.M) {
 	goleak.VerifyTestMain(m)
 }
 
-var lastPort atomic.Int32
-
-// freeAddress never repeats, and stays below the ports that the kernel hands to outgoing
-// connections, so that a node can stop and start again on it.
-func freeAddress() string {
-	for {
-		address := fmt.Sprint("127.0.0.1:", lastPort.Add(1))
-		if listener, err := net.Listen("tcp", address); err == nil {
-			listener.Close()
-			return address
-		}
-	}
-}
-
-// A node is a directory and settings, which a test may change between runs.
+// A node is an in-process one, with the options of all its runs.
 type node struct {
-	config.Settings
+	*inprocess.Node
 	t       *testing.T
 	options []server.Option
-	server  *server.Server
-
-	mu  sync.Mutex
-	log strings.Builder
 }
 
-func newNode(t *testing.T, id int32) *node {
-	n := &node{Settings: config.Default(), t: t}
-	n.NodeID, n.DataDir, n.Listen, n.HTTPListen = id, t.TempDir(), freeAddress(), "127.0.0.1:0"
-	t.Cleanup(func() {
-		if n.server != nil {
-			n.server.Close()
-		}
-		if t.Failed() {
-			t.Logf("node %d:\n%s", id, n.logged())
-		}
-	})
-	return n
-}
+func newNode(t *testing.T, id int32) *node { return &node{Node: inprocess.New(t, id), t: t} }
 
 // founders returns the nodes 1 to count, listing each other and not yet started.
 func founders(t *testing.T, count int32) []*node {
@@ -88,7 +52,7 @@ func founders(t *testing.T, count int32) []*node {
 func listEachOther(nodes []*node) {
 	var list string
 	for _, n := range nodes {
-		list += fmt.Sprintf("%d@%s,", n.NodeID, n.Listen)
+		list += n.Entry() + ","
 	}
 	for _, n := range nodes {
 		n.Voters = list
@@ -113,21 +77,8 @@ func (n *node) joiner(id int32, voter bool) *node {
 	return j
 }
 
-func (n *node) Write(line []byte) (int, error) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	return n.log.Write(line)
-}
-
-func (n *node) logged() string {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	return n.log.String()
-}
-
-func (n *node) tryStart(options ...server.Option) (err error) {
-	n.server, err = server.Start(n.Settings, slog.New(slog.NewTextHandler(n, nil)), slices.Concat(n.options, options)...)
-	return err
+func (n *node) tryStart(options ...server.Option) error {
+	return n.Start(slices.Concat(n.options, options)...)
 }
 
 func (n *node) start(options ...server.Option) *node {
@@ -138,7 +89,7 @@ func (n *node) start(options ...server.Option) *node {
 
 func (n *node) stop() *node {
 	n.t.Helper()
-	must(n.t, n.server.Close())
+	must(n.t, n.Close())
 	return n
 }
 
@@ -150,13 +101,7 @@ func (n *node) wipe() *node {
 
 func (n *node) ready() *node {
 	n.t.Helper()
-	select {
-	case <-n.server.Ready():
-	case <-n.server.Done():
-		n.t.Fatalf("node %d stopped: %v", n.NodeID, n.server.Err())
-	case <-time.After(patience):
-		n.t.Fatalf("node %d is not ready", n.NodeID)
-	}
+	n.AwaitReady()
 	return n
 }
 
@@ -164,8 +109,8 @@ func (n *node) ready() *node {
 func (n *node) stops(parts ...string) {
 	n.t.Helper()
 	select {
-	case <-n.server.Done():
-		says(n.t, n.server.Err(), parts...)
+	case <-n.Done():
+		says(n.t, n.Err(), parts...)
 	case <-time.After(patience):
 		n.t.Fatalf("node %d still runs", n.NodeID)
 	}
@@ -174,7 +119,7 @@ func (n *node) stops(parts ...string) {
 func (n *node) logs(text string) {
 	n.t.Helper()
 	eventually(n.t, func() error {
-		return expect(strings.Contains(n.logged(), text), "node %d has not logged %q", n.NodeID, text)
+		return expect(strings.Contains(n.Logged(), text), "node %d has not logged %q", n.NodeID, text)
 	})
 }
 

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/rollcall/rollcall/internal/fault"
+	"github.com/rollcall/rollcall/internal/freeport"
 	pb "github.com/rollcall/rollcall/proto/rollcall/v1"
 )
 
@@ -38,7 +39,7 @@ func TestAVoterReturnsAtANewAddress(t *testing.T) {
 	nodes := cluster(t, 3)
 	allMeet(nodes)
 	moved := nodes[2].stop()
-	moved.Listen, moved.Voters = freeAddress(), ""
+	moved.Listen, moved.Voters = freeport.Address(t), ""
 	moved.start().ready()
 	allMeet(nodes)
 	nodes[0].stop()
@@ -49,7 +50,7 @@ func TestAVoterThatReturnsWithAnUnreachableAddressIsToldSo(t *testing.T) {
 	t.Parallel()
 	nodes := cluster(t, 3)
 	allMeet(nodes)
-	nodes[2].stop().Advertise = freeAddress()
+	nodes[2].stop().Advertise = freeport.Address(t)
 	nodes[2].start().logs("node 3 cannot be reached at its advertised address " + nodes[2].Advertise)
 	for _, n := range nodes[:2] {
 		n.knowsAddresses(nodes...)
@@ -74,7 +75,7 @@ func TestEveryVoterReturnsAtANewAddress(t *testing.T) {
 			allMeet(nodes)
 			id := nodes[0].settles(1, 2, 3).ClusterId
 			for _, n := range nodes {
-				n.stop().Listen = freeAddress()
+				n.stop().Listen = freeport.Address(t)
 			}
 			tell(nodes)
 			for _, n := range nodes {
@@ -94,7 +95,7 @@ func TestEveryVoterReturnsAtANewAddress(t *testing.T) {
 func TestAnUnreachableAddressIsNeverStoredOrHandedOut(t *testing.T) {
 	t.Parallel()
 	first := cluster(t, 1)[0]
-	for i, advertise := range []string{freeAddress(), first.Listen} {
+	for i, advertise := range []string{freeport.Address(t), first.Listen} {
 		j := first.joiner(int32(2+i), true)
 		j.Advertise = advertise
 		j.start().ready().logs("restart it with an --advertise")

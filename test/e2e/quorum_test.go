@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/rollcall/rollcall/client"
+	"github.com/rollcall/rollcall/internal/freeport"
 	pb "github.com/rollcall/rollcall/proto/rollcall/v1"
 	"github.com/rollcall/rollcall/test/harness"
 )
@@ -103,7 +104,7 @@ func TestANodeJoinsPastAnUnknownNameAndADeadAddress(t *testing.T) {
 		const unknown = "nowhere.onion:7400" // Go's own resolver refuses this domain, and asks no server.
 		n := c.NewNode()
 		n.Env = []string{"GODEBUG=netdns=go"}
-		bad := unknown + "," + harness.FreeAddress(t)
+		bad := unknown + "," + freeport.Address(t)
 		n.Join = []string{"--voter", "--bootstrap-servers", bad}
 		n.Start()
 		n.Process().AwaitLog("looking for the cluster", unknown)

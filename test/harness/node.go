@@ -12,6 +12,7 @@ import (
 
 	"google.golang.org/grpc"
 
+	"github.com/rollcall/rollcall/internal/freeport"
 	"github.com/rollcall/rollcall/internal/rpc"
 	pb "github.com/rollcall/rollcall/proto/rollcall/v1"
 )
@@ -92,9 +93,9 @@ func (n *Node) Wipe() { Must(n.cluster.t, os.RemoveAll(n.Dir)) }
 // Move gives a node that is down new addresses. Nothing listens at the old ones again.
 func (n *Node) Move() {
 	t := n.cluster.t
-	n.Listen, n.HTTP = FreeAddress(t), FreeAddress(t)
+	n.Listen, n.HTTP = freeport.Address(t), freeport.Address(t)
 	if n.Address = n.Listen; n.cluster.Network != nil {
-		n.Address = FreeAddress(t)
+		n.Address = freeport.Address(t)
 	}
 	conn, err := rpc.Dial(n.Listen, n.cluster.options.DialOptions...)
 	Must(t, err)

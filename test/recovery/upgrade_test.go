@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/encoding/protodelim"
 	"google.golang.org/protobuf/encoding/protowire"
 
+	"github.com/rollcall/rollcall/internal/freeport"
 	"github.com/rollcall/rollcall/internal/rpc"
 	"github.com/rollcall/rollcall/membership"
 	storepb "github.com/rollcall/rollcall/proto/rollcall/store/v1"
@@ -43,7 +44,7 @@ func commitUnknownCommand(t *testing.T, dir *raftnode.Dir) {
 
 // commit adds a command to the log of a lone voter that is stopped.
 func commit(t *testing.T, dir *raftnode.Dir, machine raftnode.StateMachine, command []byte) {
-	node, err := raftnode.Open(raftnode.Config{Dir: dir, Machine: machine, Advertise: harness.FreeAddress(t),
+	node, err := raftnode.Open(raftnode.Config{Dir: dir, Machine: machine, Advertise: freeport.Address(t),
 		Dial: func(address string) (*grpc.ClientConn, error) { return rpc.Dial(address) }})
 	harness.Must(t, err)
 	defer node.Close()

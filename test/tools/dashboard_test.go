@@ -6,11 +6,9 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"net"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
-	"net/netip"
 	"net/url"
 	"os/exec"
 	"regexp"
@@ -26,6 +24,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/rollcall/rollcall/internal/freeport"
 	pb "github.com/rollcall/rollcall/proto/rollcall/v1"
 	"github.com/rollcall/rollcall/test/harness"
 )
@@ -110,30 +109,8 @@ func (p tab) press(selector, keys string) {
 	p.do(chromedp.KeyEvent(keys))
 }
 
-// freePorts returns the first of n ports in a row, which it reserves as harness.FreeAddress does.
-func freePorts(t *testing.T, n int) (first int) {
-	harness.Eventually(t, "free ports in a row", func() error {
-		first = int(netip.MustParseAddrPort(harness.FreeAddress(t)).Port())
-		for port := first + 1; port < first+n; port++ {
-			address := fmt.Sprintf("127.0.0.1:%d", port)
-			lock, err := net.ListenPacket("udp", address)
-			if err != nil {
-				return err
-			}
-			t.Cleanup(func() { lock.Close() })
-			listener, err := net.Listen("tcp", address)
-			if err != nil {
-				return err
-			}
-			listener.Close()
-		}
-		return nil
-	})
-	return first
-}
-
 func TestDashboardFollowsADevCluster(t *testing.T) {
-	port := freePorts(t, 6)
+	port := freeport.Block(t, 6)
 	dev := harness.Start(t, harness.Command{Name: "dev", Args: []string{harness.Binary(), "dev", "--members", "20",
 		"--data-dir", t.TempDir(), "--port", fmt.Sprint(port), "--http-port", fmt.Sprint(port + 3)}})
 	t.Cleanup(func() { dev.Term() })

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/rollcall/rollcall/internal/freeport"
 	"github.com/rollcall/rollcall/test/harness"
 )
 
@@ -86,7 +87,7 @@ func TestInstallFromDistAndRunTheFirstExample(t *testing.T) {
 
 	t.Chdir(t.TempDir())
 	mustContain(t, runIn(t, ".", controller, "version"), "controller v9.8.7 ")
-	port := freePorts(t, 6)
+	port := freeport.Block(t, 6)
 	servers := fmt.Sprintf("ROLLCALL_BOOTSTRAP_SERVERS=127.0.0.1:%d", port)
 	dev := harness.Start(t, harness.Command{Name: "dev", Args: []string{controller, "dev", "--port", fmt.Sprint(port), "--http-port", fmt.Sprint(port + 3)}})
 	dev.AwaitOutput("is up")

@@ -18,6 +18,7 @@ import (
 	"testing"
 
 	"github.com/rollcall/rollcall/client"
+	"github.com/rollcall/rollcall/internal/freeport"
 	"github.com/rollcall/rollcall/test/harness"
 )
 
@@ -98,7 +99,7 @@ func securedNode(t *testing.T, dir string) string {
 	if made := harness.CLI(t, "certs", "init", "node", "--dir", dir+"/certs"); made.Code != 0 {
 		t.Fatalf("certs init: %+v", made)
 	}
-	rpc, web := harness.FreeAddress(t), harness.FreeAddress(t)
+	rpc, web := freeport.Address(t), freeport.Address(t)
 	harness.Start(t, harness.Command{Name: "secured", Args: []string{harness.Binary(), "serve",
 		"--data-dir", dir + "/node", "--tls-dir", dir + "/certs/node", "--listen", rpc, "--http-listen", web}}).AwaitLog("listening")
 	if stranger := harness.CLI(t, "status", "--bootstrap-servers", rpc, "--tls-ca", dir+"/certs/admin/ca.crt"); stranger.Code != 1 {
@@ -122,7 +123,7 @@ func TestPrometheusScrapesNodesAndDiscoversMembers(t *testing.T) {
 	upstream := harness.New(t, harness.Options{Name: "east", Voters: 1})
 	cluster.MustCLI("links", "set", "east", "--upstream", harness.Addresses(upstream.Nodes...))
 
-	dir, address, nodes := t.TempDir(), harness.FreeAddress(t), cluster.Nodes
+	dir, address, nodes := t.TempDir(), freeport.Address(t), cluster.Nodes
 	rules, err := filepath.Abs(alertRules)
 	harness.Must(t, err)
 	config := fmt.Appendf(nil, prometheusConfig, rules, nodes[0].HTTP, nodes[1].HTTP, nodes[2].HTTP, nodes[1].URL("/v1/prometheus/targets?group=store"), securedNode(t, dir))

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/rollcall/rollcall/internal/freeport"
 	"github.com/rollcall/rollcall/test/harness"
 )
 
@@ -18,7 +19,7 @@ import (
 func securityShell(t *testing.T, script string) harness.Result {
 	var pairs []string
 	for _, port := range []int{7400, 7401, 7402, 7480, 7481, 7482} {
-		pairs = append(pairs, fmt.Sprint("127.0.0.1:", port), harness.FreeAddress(t))
+		pairs = append(pairs, fmt.Sprint("127.0.0.1:", port), freeport.Address(t))
 	}
 	// A serve command must not see the variable, which would make it join and not found.
 	prelude := fmt.Sprintf(`cd %q
