@@ -40,6 +40,13 @@ SATURATION ?= 5m
 saturation:
 	go test ./test/e2e -run '^$$' -bench Saturation -benchtime 1x -timeout 0 -saturation $(SATURATION)
 
+# Every feature through every interface, as tables. The dashboard's rows need Chromium. It takes
+# SIZES=10,5000  SHAPES=even,skewed  TLS=false,true  ONLY='regular expression of features'
+.PHONY: wide
+wide:
+	go test ./test/wide -run '^$$' -bench Wide -benchtime 1x -timeout 30m -only '$(ONLY)' \
+		$(if $(SIZES),-sizes $(SIZES)) $(if $(SHAPES),-shapes $(SHAPES)) $(if $(TLS),-tls $(TLS))
+
 # Ten times the load that a cluster serves, and 10,000 slow connections. It needs "ulimit -Hn" of 16384 or more.
 .PHONY: overload
 overload:

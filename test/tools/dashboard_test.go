@@ -10,7 +10,6 @@ import (
 	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
-	"os/exec"
 	"regexp"
 	"strconv"
 	"strings"
@@ -27,6 +26,7 @@ import (
 	"github.com/rollcall/rollcall/internal/freeport"
 	pb "github.com/rollcall/rollcall/proto/rollcall/v1"
 	"github.com/rollcall/rollcall/test/harness"
+	"github.com/rollcall/rollcall/test/harness/chromium"
 )
 
 // A tab is a page in headless Chromium. An exception or a breach of the page's policy fails the test.
@@ -37,35 +37,7 @@ type tab struct {
 
 func openTab(t *testing.T, address string) tab {
 	t.Helper()
-	path, err := exec.LookPath("chromium")
-	if err != nil {
-		t.Fatal("this test needs chromium on PATH; on Debian, install the package chromium")
-	}
-	// chromedp adds --no-sandbox for root, and only for root.
-	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath(path), chromedp.WindowSize(1280, 900), chromedp.StartTimeout(harness.Patience))
-	for _, flag := range []string{"disable-background-networking", "disable-component-update", "disable-sync", "disable-quic", "no-first-run"} {
-		options = append(options, chromedp.Flag(flag, true))
-	}
-	allocator, stopBrowser := chromedp.NewExecAllocator(context.Background(), options...)
-	ctx, closeTab := chromedp.NewContext(allocator)
-	messages, read := chromedp.Console(ctx), make(chan struct{})
-	go func() {
-		defer close(read)
-		for message, err := range messages {
-			if err != nil {
-				return
-			}
-			if message.IsException() || message.Source == "security" {
-				t.Errorf("%s:%d: %v", message.URL, message.Line+1, message)
-			}
-		}
-	}()
-	t.Cleanup(func() {
-		closeTab()
-		stopBrowser()
-		<-read
-	})
-	page := tab{t, ctx}
+	page := tab{t, chromium.Open(t)}
 	page.do(chromedp.Navigate(address))
 	return page
 }
