@@ -36,7 +36,7 @@ printed, and the addresses in ROLLCALL_ENDPOINTS. A command that fails is run ag
 		}
 		switch {
 		case !watch && script == "":
-			return listEndpoints(s, group)
+			return list(s, s.cluster.ListEndpoints, &pb.ListEndpointsRequest{Group: group}, addressRows)
 		case s.stale:
 			return wrongUsage(errors.New("--stale is for a single read; --watch and --exec keep the last addresses while there is no quorum"))
 		}
@@ -65,12 +65,6 @@ printed, and the addresses in ROLLCALL_ENDPOINTS. A command that fails is run ag
 	cmd.Flags().BoolVar(&watch, "watch", false, "print the addresses again, and a blank line, whenever they change")
 	cmd.Flags().StringVar(&script, "exec", "", "watch, and run this shell `command` instead of printing")
 	return withLink(cmd)
-}
-
-func listEndpoints(s *session, group string) error {
-	return list(s, func(token string) (*pb.ListEndpointsResponse, error) {
-		return s.cluster.ListEndpoints(s.ctx, &pb.ListEndpointsRequest{Group: group, Stale: s.stale, Link: s.link, PageSize: pageSize, PageToken: token})
-	}, addressRows)
 }
 
 func writeEndpoints(s *session, w io.Writer, set *pb.ListEndpointsResponse) error {

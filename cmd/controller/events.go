@@ -16,15 +16,12 @@ func init() { register(groupInspect, eventsCommand) }
 
 func eventsCommand() *cobra.Command {
 	var since time.Duration
-	request := &pb.ListEventsRequest{PageSize: pageSize}
+	request := &pb.ListEventsRequest{}
 	cmd := readCommand(&cobra.Command{Use: "events", Short: "List what happened recently, and why"}, func(s *session, _ []string) error {
 		if since != 0 {
 			request.Since = durationpb.New(since)
 		}
-		return list(s, func(token string) (*pb.ListEventsResponse, error) {
-			request.Stale, request.PageToken = s.stale, token
-			return s.cluster.ListEvents(s.ctx, request)
-		}, func(t *output.Table, p *pb.ListEventsResponse) {
+		return list(s, s.cluster.ListEvents, request, func(t *output.Table, p *pb.ListEventsResponse) {
 			for _, e := range p.Events {
 				reason := e.Reason
 				if e.Actor != "" {

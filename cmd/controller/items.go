@@ -10,12 +10,9 @@ import (
 func init() { register(groupInspect, itemsCommand) }
 
 func itemsCommand() *cobra.Command {
-	request := &pb.ListItemsRequest{PageSize: pageSize}
+	request := &pb.ListItemsRequest{}
 	cmd := readCommand(withLink(&cobra.Command{Use: "items", Short: "List who serves what"}), func(s *session, _ []string) error {
-		return list(s, func(token string) (*pb.ListItemsResponse, error) {
-			request.Stale, request.Link, request.PageToken = s.stale, s.link, token
-			return s.cluster.ListItems(s.ctx, request)
-		}, func(t *output.Table, p *pb.ListItemsResponse) {
+		return list(s, s.cluster.ListItems, request, func(t *output.Table, p *pb.ListItemsResponse) {
 			for _, item := range p.Items {
 				t.Row(item.Key, item.MemberId, item.Value)
 			}

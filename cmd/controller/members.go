@@ -28,12 +28,9 @@ func membersCommand() *cobra.Command {
 }
 
 func listMembersCommand(use, short string) *cobra.Command {
-	request := &pb.ListMembersRequest{PageSize: pageSize}
+	request := &pb.ListMembersRequest{}
 	cmd := readCommand(withLink(&cobra.Command{Use: use, Short: short}), func(s *session, _ []string) error {
-		return list(s, func(token string) (*pb.ListMembersResponse, error) {
-			request.Stale, request.Link, request.PageToken = s.stale, s.link, token
-			return s.cluster.ListMembers(s.ctx, request)
-		}, func(t *output.Table, p *pb.ListMembersResponse) {
+		return list(s, s.cluster.ListMembers, request, func(t *output.Table, p *pb.ListMembersResponse) {
 			now := time.Now()
 			for _, m := range p.Members {
 				t.Row(m.Id, m.Group, m.Address, output.State(m), output.Ago(m.StateSince, now),

@@ -42,12 +42,9 @@ func rolesCommand() *cobra.Command {
 }
 
 func listRolesCommand(use, short string) *cobra.Command {
-	request := &pb.ListRolesRequest{PageSize: pageSize}
+	request := &pb.ListRolesRequest{}
 	cmd := readCommand(withLink(&cobra.Command{Use: use, Short: short}), func(s *session, _ []string) error {
-		return list(s, func(token string) (*pb.ListRolesResponse, error) {
-			request.Stale, request.Link, request.PageToken = s.stale, s.link, token
-			return s.cluster.ListRoles(s.ctx, request)
-		}, func(t *output.Table, p *pb.ListRolesResponse) {
+		return list(s, s.cluster.ListRoles, request, func(t *output.Table, p *pb.ListRolesResponse) {
 			now := time.Now()
 			for _, r := range p.Roles {
 				t.Row(r.Name, r.Primary, fmt.Sprint(r.Token), output.Ago(r.Since, now), fmt.Sprint(len(r.Candidates)), output.RoleReason(r))

@@ -16,9 +16,6 @@ import (
 	pb "github.com/rollcall/rollcall/proto/rollcall/v1"
 )
 
-// pageSize is the largest page that a node gives.
-const pageSize = 10_000
-
 // A session is what a client command works with. Calls through cluster and admin have the timeout.
 type session struct {
 	ctx     context.Context
@@ -56,34 +53,6 @@ func (s *session) say(answer proto.Message, format string, args ...any) error {
 func (s *session) noteAge(answer proto.Message) {
 	if aged, ok := answer.(interface{ GetAge() *durationpb.Duration }); ok && s.stale && !s.json && aged.GetAge() != nil {
 		note("Stale read: the node last knew that it was current %s ago.", output.Span(aged.GetAge().AsDuration()))
-	}
-}
-
-type page interface {
-	proto.Message
-	GetNextPageToken() string
-}
-
-// list writes all pages of a listing, holding one at a time.
-func list[P page](s *session, fetch func(pageToken string) (P, error), rows func(*output.Table, P), header ...string) error {
-	table, json := output.NewTable(os.Stdout, header...), output.NewJSONList(os.Stdout)
-	for token := ""; ; {
-		p, err := fetch(token)
-		if err != nil {
-			return err
-		}
-		if token == "" {
-			s.noteAge(p)
-		}
-		if token = p.GetNextPageToken(); s.json {
-			err = json.Page(p, token == "")
-		} else {
-			rows(table, p)
-			err = table.Flush()
-		}
-		if err != nil || token == "" {
-			return err
-		}
 	}
 }
 

@@ -64,11 +64,7 @@ func (c changes) stream(w http.ResponseWriter, r *http.Request) error {
 }
 
 func sendPage(w http.ResponseWriter, page *pb.FetchResponse) error {
-	line, err := encode(page)
-	if err != nil {
-		return err
-	}
-	if _, err := fmt.Fprintf(w, "id: %s\ndata: %s\n", page.Cursor, line); err != nil {
+	if _, err := fmt.Fprintf(w, "id: %s\ndata: %s\n", page.Cursor, encode(page)); err != nil {
 		return err
 	}
 	return http.NewResponseController(w).Flush()

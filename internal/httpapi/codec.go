@@ -2,7 +2,6 @@ package httpapi
 
 import (
 	"bytes"
-	"encoding/json"
 	"fmt"
 	"io"
 	"net/http"
@@ -12,19 +11,12 @@ import (
 	"github.com/grpc-ecosystem/grpc-gateway/v2/runtime"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/rollcall/rollcall/internal/apijson"
 )
 
 // encode returns a message as one line of JSON, with its zero values.
-func encode(m proto.Message) ([]byte, error) {
-	spaced, err := protojson.MarshalOptions{EmitDefaultValues: true}.Marshal(m)
-	if err != nil {
-		return nil, err
-	}
-	// protojson varies its spaces from build to build, which would break scripts.
-	line := bytes.NewBuffer(make([]byte, 0, len(spaced)+1))
-	err = json.Compact(line, spaced)
-	return append(line.Bytes(), '\n'), err
-}
+func encode(m proto.Message) []byte { return append(apijson.Append(make([]byte, 0, 512), m), '\n') }
 
 // decode reads a whole body, which may be empty, and refuses unknown fields.
 func decode(r io.Reader, m proto.Message) error {
@@ -52,7 +44,7 @@ func fieldNames(m proto.Message) string {
 // codec is encode and decode for the gateway, whatever content type a request claims.
 type codec struct{ runtime.JSONPb }
 
-func (*codec) Marshal(v any) ([]byte, error) { return encode(v.(proto.Message)) }
+func (*codec) Marshal(v any) ([]byte, error) { return encode(v.(proto.Message)), nil }
 
 func (*codec) NewDecoder(r io.Reader) runtime.Decoder {
 	return runtime.DecoderFunc(func(v any) error { return decode(r, v.(proto.Message)) })
@@ -65,13 +57,4 @@ func writeJSON(w http.ResponseWriter, status int, body []byte) {
 	w.WriteHeader(status)
 	// An error means that the client has gone.
 	_, _ = w.Write(body)
-}
-
-// writeValue answers with a value that is no protobuf message.
-func writeValue(w http.ResponseWriter, value any) error {
-	body, err := json.Marshal(value)
-	if err == nil {
-		writeJSON(w, http.StatusOK, append(body, '\n'))
-	}
-	return err
 }

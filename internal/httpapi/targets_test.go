@@ -16,7 +16,7 @@ func TestTargetsAreTheLiveMembersWithAddressesOfAllPages(t *testing.T) {
 			{Id: "nowhere", State: pb.MemberState_MEMBER_STATE_ALIVE},
 		}},
 		"2": {Members: []*pb.Member{
-			{Id: "s", Address: "s:1", Group: "g", State: pb.MemberState_MEMBER_STATE_SUSPECT, Labels: map[string]string{"k8s.io/zone": "é"}},
+			{Id: "s", Address: "s:1", Group: "g", State: pb.MemberState_MEMBER_STATE_SUSPECT, Labels: map[string]string{"k8s.io/zone": "é", "k8s.io-zone": "loses"}},
 		}},
 	}
 	conn := &fakeConn{answer: func(_ context.Context, request proto.Message) (proto.Message, error) {

@@ -2,36 +2,25 @@ package output
 
 import (
 	"bufio"
-	"bytes"
-	"encoding/json"
 	"fmt"
 	"io"
 	"strings"
 
-	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/rollcall/rollcall/internal/apijson"
 )
 
-// marshal returns the message as HTTP would, but on one line and without protojson's random spaces.
-func marshal(m proto.Message) (string, error) {
-	loose, err := protojson.MarshalOptions{EmitDefaultValues: true}.Marshal(m)
-	if err != nil {
-		return "", err
-	}
-	var compact bytes.Buffer
-	compact.Grow(len(loose))
-	if err := json.Compact(&compact, loose); err != nil {
-		return "", err
-	}
-	return escape(compact.String(), func(r rune) string { return fmt.Sprintf(`\u%04x`, r) }), nil
+// marshal returns the message as HTTP would, with more escapes for a terminal's sake.
+func marshal(m proto.Message) string { return harmless(apijson.Append(nil, m)) }
+
+func harmless(text []byte) string {
+	return escape(string(text), func(r rune) string { return fmt.Sprintf(`\u%04x`, r) })
 }
 
 // JSON writes a message as one line.
 func JSON(w io.Writer, m proto.Message) error {
-	text, err := marshal(m)
-	if err == nil {
-		_, err = fmt.Fprintln(w, text)
-	}
+	_, err := fmt.Fprintln(w, marshal(m))
 	return err
 }
 
@@ -57,24 +46,22 @@ func (l *JSONList) Page(page proto.Message, last bool) error {
 		_, _ = l.w.WriteString(opening) // The writer keeps its first error for Flush.
 	}
 	list := m.Get(field).List()
+	var entry []byte
 	for i := range list.Len() {
-		entry, err := marshal(list.Get(i).Message().Interface())
-		if err != nil {
-			return err
-		}
+		entry = apijson.Append(entry[:0], list.Get(i).Message().Interface())
 		if l.entries++; l.entries > 1 {
 			_ = l.w.WriteByte(',')
 		}
-		_, _ = l.w.WriteString(entry)
+		_, _ = l.w.WriteString(harmless(entry))
 	}
 	if last {
-		rest := proto.Clone(page)
-		rest.ProtoReflect().Clear(field)
-		text, err := marshal(rest)
-		if err != nil {
-			return err
+		rest := m.New()
+		for other, value := range m.Range {
+			if other != field {
+				rest.Set(other, value)
+			}
 		}
-		_, _ = l.w.WriteString(strings.TrimPrefix(text, opening) + "\n")
+		_, _ = l.w.WriteString(strings.TrimPrefix(marshal(rest.Interface()), opening) + "\n")
 	}
 	return l.w.Flush()
 }

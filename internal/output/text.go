@@ -23,9 +23,23 @@ func acts(r rune) bool {
 	return r == utf8.RuneError || unicode.In(r, unicode.Cc, unicode.Bidi_Control, unicode.Zl, unicode.Zp)
 }
 
+// isPlain reports whether no character acts. Most text is printable ASCII, which needs no decoding.
+func isPlain(text string) bool {
+	for i := 0; i < len(text); i++ {
+		if c := text[i]; c < ' ' || c > '~' {
+			r, size := utf8.DecodeRuneInString(text[i:])
+			if acts(r) {
+				return false
+			}
+			i += size - 1
+		}
+	}
+	return true
+}
+
 // escape replaces each character that acts with its spelling.
 func escape(text string, spell func(rune) string) string {
-	if !strings.ContainsFunc(text, acts) {
+	if isPlain(text) {
 		return text
 	}
 	var b strings.Builder
@@ -51,11 +65,16 @@ func Enum(value fmt.Stringer, prefix string) string {
 
 // Pairs spells a map as "a=1,b=2", in order of key.
 func Pairs[V any](m map[string]V) string {
-	pairs := slices.Sorted(maps.Keys(m))
-	for i, key := range pairs {
-		pairs[i] = fmt.Sprintf("%s=%v", key, m[key])
+	keys := slices.AppendSeq(make([]string, 0, len(m)), maps.Keys(m))
+	slices.Sort(keys)
+	text := make([]byte, 0, 32*len(m))
+	for i, key := range keys {
+		if i > 0 {
+			text = append(text, ',')
+		}
+		text = fmt.Append(append(append(text, key...), '='), m[key])
 	}
-	return strings.Join(pairs, ",")
+	return string(text)
 }
 
 // Time spells a time in the local zone, to the millisecond. Nil gives nothing.
