@@ -19,10 +19,9 @@ import (
 func encode(m proto.Message) []byte { return append(apijson.Append(make([]byte, 0, 512), m), '\n') }
 
 // decode reads a whole body, which may be empty, and refuses unknown fields.
-func decode(r io.Reader, m proto.Message) error {
-	body, err := io.ReadAll(r)
-	if err != nil || len(bytes.TrimSpace(body)) == 0 {
-		return err
+func decode(body []byte, m proto.Message) error {
+	if len(bytes.TrimSpace(body)) == 0 {
+		return nil
 	}
 	if err := protojson.Unmarshal(body, m); err != nil {
 		cause := strings.TrimSpace(strings.TrimPrefix(err.Error(), "proto:"))
@@ -47,13 +46,13 @@ type codec struct{ runtime.JSONPb }
 func (*codec) Marshal(v any) ([]byte, error) { return encode(v.(proto.Message)), nil }
 
 func (*codec) NewDecoder(r io.Reader) runtime.Decoder {
-	return runtime.DecoderFunc(func(v any) error { return decode(r, v.(proto.Message)) })
+	return runtime.DecoderFunc(func(v any) error { return decode(bodyOf(r), v.(proto.Message)) })
 }
 
 func writeJSON(w http.ResponseWriter, status int, body []byte) {
 	w.Header().Set("Content-Type", "application/json")
 	w.Header().Set("Content-Length", strconv.Itoa(len(body)))
-	w.Header().Set("Cache-Control", "no-store")
+	w.Header()["Cache-Control"] = noStore
 	w.WriteHeader(status)
 	// An error means that the client has gone.
 	_, _ = w.Write(body)

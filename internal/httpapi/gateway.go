@@ -47,8 +47,11 @@ func newGateway(conn grpc.ClientConnInterface) http.Handler {
 		panic(err) // The generated code never fails.
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		w.Header().Set("Cache-Control", "no-store")
-		mux.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), requestKey{}, r)))
+		w.Header()["Cache-Control"] = noStore
+		if r.URL.RawQuery != "" {
+			r = r.WithContext(context.WithValue(r.Context(), requestKey{}, r))
+		}
+		mux.ServeHTTP(w, r)
 	})
 }
 
@@ -57,8 +60,10 @@ func newGateway(conn grpc.ClientConnInterface) http.Handler {
 type strictConn struct{ grpc.ClientConnInterface }
 
 func (c strictConn) Invoke(ctx context.Context, method string, request, reply any, _ ...grpc.CallOption) error {
-	if _, err := checkQuery(ctx.Value(requestKey{}).(*http.Request), request.(proto.Message)); err != nil {
-		return err
+	if r, hasQuery := ctx.Value(requestKey{}).(*http.Request); hasQuery {
+		if _, err := checkQuery(r, request.(proto.Message)); err != nil {
+			return err
+		}
 	}
 	// The gateway's outgoing metadata must not travel on if the call is forwarded.
 	return c.ClientConnInterface.Invoke(metadata.NewOutgoingContext(ctx, nil), method, request, reply)

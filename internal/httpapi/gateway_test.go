@@ -173,11 +173,11 @@ func TestErrors(t *testing.T) {
 	}
 }
 
-func TestOnlyTheCallersOwnHeadersBecomeMetadata(t *testing.T) {
+func TestOnlyTheClusterIDBecomesMetadata(t *testing.T) {
 	conn := &fakeConn{answer: func(ctx context.Context, _ proto.Message) (proto.Message, error) {
 		in, _ := metadata.FromIncomingContext(ctx)
 		out, _ := metadata.FromOutgoingContext(ctx)
-		if len(in) != 2 || len(out) != 0 || !slices.Equal(in["authorization"], []string{"Bearer t"}) || !slices.Equal(in["rollcall-cluster-id"], []string{"c"}) {
+		if len(in) != 1 || len(out) != 0 || !slices.Equal(in["rollcall-cluster-id"], []string{"c"}) {
 			t.Errorf("incoming %v, outgoing %v", in, out)
 		}
 		return nil, nil

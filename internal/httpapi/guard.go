@@ -26,11 +26,13 @@ const (
 // lingerTime is how long the rest of a refused request is read and dropped.
 const lingerTime = time.Second
 
-// passedHeaders reach the services as if they were gRPC metadata.
-var passedHeaders = []string{"authorization", rpc.ClusterIDHeader}
+// Values of headers that are shared by all answers, and never modified.
+var noSniff, sameOrigin, noStore = []string{"nosniff"}, []string{"same-origin"}, []string{"no-store"}
+
+var clusterIDHeader = http.CanonicalHeaderKey(rpc.ClusterIDHeader)
 
 // A guard does what is common to all paths. It keeps other sites' pages out, bounds the request
-// and the time that a client may take over the answer, and passes the caller's headers on.
+// and the time that a client may take over the answer, and passes on the cluster id that it expects.
 type guard struct {
 	next     *http.ServeMux
 	pass     func(*http.Request, string) (Pass, error)
@@ -40,12 +42,11 @@ type guard struct {
 
 func (g *guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	header := w.Header()
-	header.Set("X-Content-Type-Options", "nosniff")
-	header.Set("Cross-Origin-Resource-Policy", "same-origin")
+	header["X-Content-Type-Options"], header["Cross-Origin-Resource-Policy"] = noSniff, sameOrigin
+	handler, pattern := g.next.Handler(r)
 	var pass Pass
 	err := g.admit(r)
 	if err == nil {
-		_, pattern := g.next.Handler(r)
 		pass, err = g.pass(r, pattern)
 	}
 	if err == nil {
@@ -57,11 +58,11 @@ func (g *guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	r.URL.RawQuery = withoutBlanks(r.URL.RawQuery)
-	md := metadata.MD{}
-	for _, name := range passedHeaders {
-		md.Set(name, r.Header.Values(name)...)
+	ctx := pass.Context
+	if wanted := r.Header[clusterIDHeader]; wanted != nil {
+		ctx = metadata.NewIncomingContext(ctx, metadata.MD{rpc.ClusterIDHeader: wanted})
 	}
-	g.next.ServeHTTP(&pacedWriter{w, pass.Queue}, r.WithContext(metadata.NewIncomingContext(pass.Context, md)))
+	handler.ServeHTTP(&pacedWriter{w, pass.Queue}, r.WithContext(ctx))
 }
 
 // refuse answers at once, and then takes the rest of the body for a moment: a client that reads
@@ -108,7 +109,20 @@ func readBody(w http.ResponseWriter, r *http.Request) error {
 	} else if err != nil {
 		return fault.Invalid.Errorf("the body could not be read: %v", err)
 	}
-	r.Body = io.NopCloser(bytes.NewReader(bytes.TrimPrefix(body, []byte("\uFEFF"))))
+	r.Body = heldBody{bytes.NewBuffer(bytes.TrimPrefix(body, []byte("\uFEFF")))}
+	return nil
+}
+
+// A heldBody is a request's body in memory.
+type heldBody struct{ *bytes.Buffer }
+
+func (heldBody) Close() error { return nil }
+
+// bodyOf takes, without a copy, what readBody has read.
+func bodyOf(r io.Reader) []byte {
+	if held, ok := r.(heldBody); ok {
+		return held.Next(held.Len())
+	}
 	return nil
 }
 

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"io"
 	"net/http"
 	"time"
 
@@ -64,10 +63,7 @@ func (k ksqlDB) lag(w http.ResponseWriter, r *http.Request) error {
 }
 
 func readMessage(r *http.Request, message any, sender *host, example string) error {
-	body, err := io.ReadAll(r.Body)
-	if err == nil {
-		err = json.Unmarshal(body, message)
-	}
+	err := json.Unmarshal(bodyOf(r.Body), message)
 	if err == nil && *sender == "" {
 		err = errors.New("the host is missing")
 	}
