@@ -86,6 +86,7 @@ func TestBadLinesAreNamed(t *testing.T) {
 		"a\n\nsh\xe4rd\n":                 "line 3 is not plain UTF-8",
 		"a\x00b\x00":                      "line 1 is not plain UTF-8",
 		"\x1b[31ma":                       "line 1: the key \"\\x1b[31ma\" has a control character",
+		"a\n\"b\"\t\"hot\"":               `line 2: the key "b" is in quotes`,
 		"a\t1\na\t2":                      `line 2 gives the key "a" a second value`,
 		"a\n" + strings.Repeat("k", 1025): "line 2: the item's key has 1025 bytes",
 	} {

@@ -30,6 +30,9 @@ func Parse(text string) (Items, error) {
 		if strings.ContainsFunc(key, unicode.IsControl) {
 			return nil, fmt.Errorf("line %d: the key %q has a control character; remove it", number, key)
 		}
+		if len(key) > 1 && key[0] == '"' && key[len(key)-1] == '"' {
+			return nil, fmt.Errorf("line %d: the key %s is in quotes, which would become part of it; save the file without them", number, key)
+		}
 		if err := membership.CheckItem(key, value); err != nil {
 			return nil, fmt.Errorf("line %d: %w", number, err)
 		}
