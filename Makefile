@@ -47,6 +47,13 @@ wide:
 	go test ./test/wide -run '^$$' -bench Wide -benchtime 1x -timeout 30m -only '$(ONLY)' \
 		$(if $(SIZES),-sizes $(SIZES)) $(if $(SHAPES),-shapes $(SHAPES)) $(if $(TLS),-tls $(TLS))
 
+# Members, readers and connections come and go; it fails unless what each node uses levels off.
+# SPEEDUP=10 finds a small leak sooner, and takes a core.
+CHURN ?= 30m
+.PHONY: churn
+churn:
+	go test ./test/churn -run '^$$' -bench Churn -benchtime 1x -timeout 0 -churn $(CHURN) -speedup $(or $(SPEEDUP),1)
+
 # Ten times the load that a cluster serves, and 10,000 slow connections. It needs "ulimit -Hn" of 16384 or more.
 .PHONY: overload
 overload:
