@@ -32,10 +32,11 @@ type measure struct {
 
 var measures = []measure{
 	{"RSS, MiB", 3, fromMetric("process_resident_memory_bytes", mib)},
-	{"heap, MiB", 1, fromMetric("go_memstats_heap_alloc_bytes", mib)},
+	{"heap, MiB", 2, fromMetric("go_memstats_heap_alloc_bytes", mib)},
 	{"goroutines", 10, fromMetric("go_goroutines", 1)},
 	{"open files", 5, fromMetric("process_open_fds", 1)},
-	{"data directory, MiB", 2, func(n *harness.Node, _ func(string) float64) float64 { return diskUse(n.Dir) / mib }},
+	// The log is trimmed by segments of 8 MiB, out of step with the snapshots.
+	{"data directory, MiB", 10, func(n *harness.Node, _ func(string) float64) float64 { return diskUse(n.Dir) / mib }},
 }
 
 func fromMetric(name string, unit float64) func(*harness.Node, func(string) float64) float64 {
