@@ -27,6 +27,7 @@ type State struct {
 	// byGroup holds group + "\x00" + id; names have no control characters.
 	byGroup *btree.Set[string]
 	counts  *btree.Map[string, Counts]
+	absent  *btree.BTreeG[absence]
 	items   *btree.BTreeG[item]
 	roles   *btree.Map[string, roleRecord]
 	// events only grows at its end and shrinks at its start, so frozen states can share it.
@@ -49,6 +50,7 @@ func NewState() *State {
 		members: new(btree.Map[string, memberRecord]),
 		byGroup: new(btree.Set[string]),
 		counts:  new(btree.Map[string, Counts]),
+		absent:  btree.NewBTreeGOptions(absence.less, btree.Options{NoLocks: true}),
 		items:   btree.NewBTreeGOptions(item.less, btree.Options{NoLocks: true}),
 		roles:   new(btree.Map[string, roleRecord]),
 	}
@@ -59,7 +61,7 @@ func NewState() *State {
 func (s *State) Freeze() *State {
 	frozen := *s
 	frozen.members, frozen.byGroup, frozen.counts = s.members.Copy(), s.byGroup.Copy(), s.counts.Copy()
-	frozen.items, frozen.roles = s.items.Copy(), s.roles.Copy()
+	frozen.absent, frozen.items, frozen.roles = s.absent.Copy(), s.items.Copy(), s.roles.Copy()
 	s.generation++
 	return &frozen
 }

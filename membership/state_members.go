@@ -127,6 +127,7 @@ func (s *State) removeMember(id string) {
 // count adds a member to the totals, or takes it out of them.
 func (s *State) count(m *pb.Member, sign int) {
 	s.bytes += sign * memberBytes(m)
+	s.countAbsence(m, sign)
 	counts, _ := s.counts.Get(m.Group)
 	slot := m.State
 	if slot < 0 || int(slot) >= len(counts) { // A state of a later release.

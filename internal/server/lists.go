@@ -86,9 +86,26 @@ func page[T proto.Message](ctx context.Context, n *node, request listRequest, fi
 				Pin: &storepb.Pin{NodeId: n.settings.NodeID, Key: next.key, MemberId: next.memberID}}.String()
 			break
 		}
-		l.entries, bytes = append(l.entries, entry), bytes+proto.Size(entry)
+		l.entries, bytes = append(l.entries, entry), bytes+weight(entry)
 	}
 	return l, nil
+}
+
+// weight is at least an entry's encoded size. Measuring a map exactly takes as long as encoding it.
+func weight(entry proto.Message) int {
+	m, isMember := entry.(*pb.Member)
+	if !isMember {
+		return proto.Size(entry)
+	}
+	const fixedBytes, labelBytes, positionBytes = 128, 12, 20
+	bytes := fixedBytes + len(m.Id) + len(m.Address) + len(m.Group) + len(m.Reason)
+	for name, value := range m.Labels {
+		bytes += labelBytes + len(name) + len(value)
+	}
+	for name := range m.Positions {
+		bytes += positionBytes + len(name)
+	}
+	return bytes
 }
 
 // resume returns the state and the place that a page token stands for.
@@ -130,9 +147,13 @@ func (s *clusterService) ListMembers(ctx context.Context, request *pb.ListMember
 		return nil, fault.Invalid.Errorf("%q is not a member's state; use alive, suspect, dead or left", request.State)
 	}
 	l, err := page(ctx, s.node, request, groupFilter(request.Group), func(state *membership.State, from place) iter.Seq2[place, *pb.Member] {
+		members := state.Members(request.Group, from.memberID)
+		if known {
+			members = state.MembersIn(pb.MemberState(wanted), request.Group, from.memberID)
+		}
 		return func(yield func(place, *pb.Member) bool) {
-			for m := range state.Members(request.Group, from.memberID) {
-				if (!known || m.State == pb.MemberState(wanted)) && !yield(place{memberID: m.Id}, state.Describe(m)) {
+			for m := range members {
+				if !yield(place{memberID: m.Id}, state.Describe(m)) {
 					return
 				}
 			}
@@ -189,6 +210,9 @@ func (s *clusterService) ListItems(ctx context.Context, request *pb.ListItemsReq
 			items = state.ItemsOf(request.Member, prefix, from.key)
 		}
 		return func(yield func(place, *pb.Item) bool) {
+			if request.Member != "" && !request.Retained && !membership.Offers(state.Member(request.Member)) {
+				return // However many it has, none would be listed.
+			}
 			for it := range items {
 				if request.Key != "" && it.Key != request.Key {
 					return

@@ -81,6 +81,7 @@ func measure(s *site, chosen *regexp.Regexp, t *table) {
 		}
 	}
 	s.doing = ""
+	s.ReportMetric(0, "ns/op")
 }
 
 // median repeats a trial for a moment, and three times unless it is very slow.
