@@ -257,3 +257,17 @@ func TestDashboardWithATokenAndManyMembers(t *testing.T) {
 	page.press("[name=prefix]", "k/007")
 	page.shows("tbody", "^k/007 v m-7 alive$")
 }
+
+func TestDashboardShowsLinks(t *testing.T) {
+	east, west := harness.New(t, harness.Options{Voters: 1}), harness.New(t, harness.Options{Voters: 1})
+	east.MustCLI("run", "--id", "a", "true")
+	page := openTab(t, west.Node(1).URL("/#/links"))
+	page.shows(".panel", "^This cluster follows no other")
+
+	west.MustCLI("links", "set", "east", "--upstream", east.Node(1).Address)
+	page.shows(".panel", "^east live .* Mirrored 1 member, 0 items, 0 roles .* Heartbeats live ?, sent every 1 s Last reached")
+	east.KillAll()
+	page.shows(".panel", "^east stale Why .* Mirrored 1 member")
+	west.MustCLI("links", "set", "east", "--mirror=false")
+	page.shows(".panel", "Mirror off .* none taken while the mirror is off$")
+}
