@@ -96,7 +96,7 @@
 /** @typedef {{key: string, value: string, memberId: string}} Item */
 /** @typedef {'alive' | 'suspect' | 'dead' | 'left'} State */
 /** @typedef {Record<State, number>} Counts */
-/** @typedef {{clusterId: string, members: Counts, groups: Record<string, Counts>, items: string, roles: string}} Status */
+/** @typedef {{clusterId: string, revision: string, members: Counts, groups: Record<string, Counts>, items: string, roles: string}} Status */
 /** @typedef {{details: Record<string, {isHealthy: boolean, reason?: string}>}} Health */
 /** @typedef {{cursor: string, reset: boolean, more: boolean, partial: boolean, changes: Change[]}} FeedPage */
 

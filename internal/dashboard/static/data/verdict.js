@@ -71,7 +71,7 @@ function* checkProblems({ health }) {
 
 /** @param {Cluster} cluster @returns {Generator<Problem>} */
 function* groupProblems({ groups }) {
-  const down = [...groups].filter(([name, counts]) => name && counts.dead > 0 && counts.alive === 0);
+  const down = groups.filter(([name, counts]) => name && counts.dead > 0 && counts.alive === 0);
   if (down.length > NAMED) {
     yield { tone: 'bad', title: `${number(down.length)} groups have no member alive`, why: `They are ${some(down.map(([name]) => name))}.`, href: href('members', '', { state: 'dead' }) };
     return;

@@ -13,20 +13,19 @@ const LIFE = ['alive', 'suspect', 'dead', 'left'];
 /** The panel of member counts, by state and by group. @param {Cluster} cluster */
 export function censusPanel({ counts, groups, feed, status }) {
   if (!feed.whole && !status) return panel('Members', '', empty(feed.error ? 'Not known yet.' : 'Loading…'));
-  const worstFirst = [...groups].sort(([a, x], [b, y]) => y.dead - x.dead || y.suspect - x.suspect || (a < b ? -1 : 1));
   return panel('Members', h('a', { href: href('members') }, `All ${number(total(counts))}`),
     h('div.figures', {}, LIFE.map((state) =>
       h('a.figure', { href: href('members', '', { state }), class: counts[state] === 0 ? 'zero' : toneOf(state) },
         mark(toneOf(state), state), ' ', h('strong', {}, number(counts[state]))))),
-    groups.size === 0
+    groups.length === 0
       ? empty('Make any program a member: ', h('code', {}, 'controller run --id NAME -- COMMAND'))
-      : table('Groups', worstFirst.slice(0, GROUPS_SHOWN), ([name]) => name, [
+      : table('Groups', groups.slice(0, GROUPS_SHOWN), ([name]) => name, [
         { title: 'Group', cell: ([group]) => h('a.name', { href: href('members', '', { group }) }, groupName(group)) },
         { title: 'States', class: 'share', cell: ([, group]) => bar(group) },
         { title: 'Alive', class: 'number', cell: ([, group]) => `${number(group.alive)} of ${number(total(group) - group.left)}` },
       ]),
     status && h('footer.spaced', {},
-      muted(groups.size > GROUPS_SHOWN ? `${GROUPS_SHOWN} of ${count(groups.size, 'group')}, worst first` : count(groups.size, 'group')),
+      muted(groups.length > GROUPS_SHOWN ? `${GROUPS_SHOWN} of ${count(groups.length, 'group')}, worst first` : count(groups.length, 'group')),
       h('a', { href: href('roles') }, count(Number(status.roles), 'role')),
       h('a', { href: href('items') }, count(Number(status.items), 'item'))));
 }
