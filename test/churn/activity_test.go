@@ -8,8 +8,6 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/rollcall/rollcall/test/harness"
 )
 
@@ -29,9 +27,9 @@ type activity struct {
 
 // run begins rounds until ctx ends, and lets those under way finish.
 func (a *activity) run(ctx context.Context) {
-	var rounds errgroup.Group
-	rounds.SetLimit(maxAtOnce)
+	var rounds sync.WaitGroup
 	defer rounds.Wait()
+	room := make(chan struct{}, maxAtOnce)
 	ticks := time.Tick(a.every)
 	for serial := 0; ; serial++ {
 		select {
@@ -39,12 +37,15 @@ func (a *activity) run(ctx context.Context) {
 			return
 		case <-ticks:
 		}
-		if !rounds.TryGo(func() error {
-			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), harness.Patience)
-			defer cancel()
-			a.count(a.round(ctx, serial))
-			return nil
-		}) {
+		select {
+		case room <- struct{}{}:
+			rounds.Go(func() {
+				ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), harness.Patience)
+				defer cancel()
+				a.count(a.round(ctx, serial))
+				<-room
+			})
+		default:
 			a.count(errors.New("too many rounds are under way"))
 		}
 	}

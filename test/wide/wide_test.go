@@ -8,6 +8,7 @@ import (
 	"flag"
 	"fmt"
 	"regexp"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -91,7 +92,9 @@ func median(try trial) time.Duration {
 	for start := time.Now(); time.Since(start) < moment || len(times) < 3 && time.Since(start) < long; {
 		times = append(times, try())
 	}
-	slices.Sort(times)
+	if slices.Sort(times); times[0] > moment {
+		runtime.GC() // Collecting large answers would disturb the next timing.
+	}
 	return times[(len(times)-1)/2]
 }
 
