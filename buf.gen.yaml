@@ -6,6 +6,11 @@ plugins:
   - local: bin/tools/protoc-gen-go-grpc
     out: proto
     opt: paths=source_relative
+  - local: bin/tools/protoc-gen-go-vtproto
+    out: proto
+    opt:
+      - paths=source_relative
+      - features=size+marshal+unmarshal+unmarshal_unsafe
   # The gateway stands apart from the messages, so that the Go client does not import it.
   - local: bin/tools/protoc-gen-grpc-gateway
     out: internal/httpapi/gateway
