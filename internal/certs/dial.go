@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/credentials"
 
 	"github.com/rollcall/rollcall/internal/auth"
+	"github.com/rollcall/rollcall/internal/socket"
 )
 
 // ReadBufferBytes is gRPC's read buffer under TLS, which has buffered a whole record already.
@@ -34,7 +35,7 @@ func (d dialer) ClientHandshake(ctx context.Context, authority string, conn net.
 	if b.Chain == nil { // A node reloads on a timer, so that a stalled disk cannot hold up an election.
 		b = d.store.Reload(time.Now())
 	}
-	return credentials.NewTLS(b.ClientConfig()).ClientHandshake(ctx, authority, conn)
+	return credentials.NewTLS(b.ClientConfig()).ClientHandshake(ctx, authority, socket.Wrap(conn))
 }
 
 // ClientConfig returns the configuration for one connection to a node.

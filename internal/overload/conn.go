@@ -122,7 +122,7 @@ func (c *Conn) Write(p []byte) (int, error) {
 }
 
 // CloseWrite lets net/http close gently, so that a refusal is not lost to a reset.
-func (c *Conn) CloseWrite() error { return c.Conn.(*net.TCPConn).CloseWrite() }
+func (c *Conn) CloseWrite() error { return c.Conn.(interface{ CloseWrite() error }).CloseWrite() }
 
 // Close also gives up the connection's place and bytes.
 func (c *Conn) Close() error {

@@ -1,6 +1,12 @@
 package overload
 
-import "net"
+import (
+	"net"
+
+	"google.golang.org/grpc/mem"
+
+	"github.com/rollcall/rollcall/internal/socket"
+)
 
 // HTTP/2's framing, from RFC 9113.
 const (
@@ -17,7 +23,11 @@ const (
 func (c *Conn) Frames(plain net.Conn) net.Conn {
 	c.framed.Store(true)
 	c.Settle()
-	return &framedConn{Conn: plain, meter: c, in: frameCounter{left: prefaceBytes}}
+	framed := &framedConn{Conn: plain, meter: c, in: frameCounter{left: prefaceBytes}}
+	if ready, ok := c.Conn.(socket.ReadyReader); ok && plain == net.Conn(c) {
+		return readyConn{framed, ready}
+	}
+	return framed
 }
 
 // A framedConn has one reader and one writer at a time.
@@ -37,6 +47,20 @@ func (f *framedConn) Write(p []byte) (int, error) {
 	n, err := f.Conn.Write(p)
 	f.meter.adjust(outbound, -f.out.data(p[:n]))
 	return n, err
+}
+
+// A readyConn is a framedConn without TLS, which needs no buffer while it waits.
+type readyConn struct {
+	*framedConn
+	ready socket.ReadyReader
+}
+
+func (r readyConn) ReadOnReady(size int, pool mem.BufferPool) (*[]byte, int, error) {
+	buffer, n, err := r.ready.ReadOnReady(size, pool)
+	if n > 0 {
+		r.meter.adjust(inbound, r.in.data((*buffer)[:n]))
+	}
+	return buffer, n, err
 }
 
 // A frameCounter follows the frames in one direction.

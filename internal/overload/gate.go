@@ -16,6 +16,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/rollcall/rollcall/internal/socket"
 )
 
 const (
@@ -67,7 +69,7 @@ func (l listener) Accept() (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return l.gate.add(inner, time.Now()), nil
+	return l.gate.add(socket.Wrap(inner), time.Now()), nil
 }
 
 func (g *Gate) add(inner net.Conn, now time.Time) *Conn {
