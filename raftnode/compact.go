@@ -2,6 +2,8 @@ package raftnode
 
 import (
 	"time"
+
+	"github.com/rollcall/rollcall/internal/sleep"
 )
 
 // The library counts entries, which say nothing of size, so its snapshot timer
@@ -35,7 +37,7 @@ func (n *Node) compact() {
 		if keep := n.oldestNeeded(); keep > n.store.first() && n.store.trim(keep) != nil {
 			return
 		}
-		pause(n.ctx, trimInterval, n.compactBell)
+		sleep.Unless(n.ctx, trimInterval, n.compactBell)
 	}
 }
 

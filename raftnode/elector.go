@@ -10,6 +10,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
+	"github.com/rollcall/rollcall/internal/sleep"
 	peerv1 "github.com/rollcall/rollcall/proto/rollcall/peer/v1"
 )
 
@@ -142,11 +143,11 @@ func (e *elector) run() {
 		}
 		if s := n.Status(); s.HasLeader || !s.HasState {
 			interval = minPollInterval
-			pause(n.ctx, never, e.bell)
+			sleep.Unless(n.ctx, never, e.bell)
 			continue
 		}
 		e.poll()
-		pause(n.ctx, interval, e.bell)
+		sleep.Unless(n.ctx, interval, e.bell)
 		interval = min(2*interval, maxPollInterval)
 	}
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
+	"github.com/rollcall/rollcall/internal/sleep"
 	peerv1 "github.com/rollcall/rollcall/proto/rollcall/peer/v1"
 )
 
@@ -264,7 +265,7 @@ func TestReadsAndWritesStayLinearizableThroughFaults(t *testing.T) {
 				changed := n.Changed()
 				l := n.Leadership()
 				if l == nil {
-					pause(n.ctx, never, changed)
+					sleep.Unless(n.ctx, never, changed)
 					continue
 				}
 				if result, err := l.Apply(n.ctx, make([]byte, 20<<10)); err == nil {

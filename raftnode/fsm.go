@@ -55,7 +55,7 @@ func (f *fsm) StoreConfiguration(index uint64, c raft.Configuration) {
 	f.learn(fromRaft(index, c))
 	f.advance(index)
 	if l := f.n.spell.Load(); l != nil {
-		l.announceCommit()
+		l.pingAll()
 	}
 }
 

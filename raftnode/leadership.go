@@ -10,7 +10,8 @@ import (
 	"github.com/hashicorp/raft"
 )
 
-// noticeDelay is how long news of a commit may wait for an append to carry it.
+// noticeDelay is how long news of a commit may wait for an append to carry it, and a round for
+// the followers that were asked first.
 const noticeDelay = time.Millisecond
 
 // Leadership is one spell as leader. It is safe for concurrent use.
@@ -37,6 +38,8 @@ type Leadership struct {
 	rounds        *rounds
 	round         atomic.Uint64
 	confirmations bell
+	// quickest belongs to the goroutine that runs the rounds.
+	quickest []*replica
 }
 
 // roster is an immutable list of the followers in the latest configuration.
@@ -132,9 +135,20 @@ func (l *Leadership) inTouch(now time.Time) bool {
 		l.roster.Load().agrees(func(r *replica) bool { return now.Sub(r.progress().LastContact) < timeout })
 }
 
-func (l *Leadership) announceCommit() {
+// pingAll has each follower told of the latest commit and round, if it has not been.
+func (l *Leadership) pingAll() {
 	for _, r := range l.roster.Load().replicas {
 		r.bell.ring()
+	}
+}
+
+// pingAllSoon is pingAll within noticeDelay.
+func (l *Leadership) pingAllSoon() {
+	if !l.noticeDue.Swap(true) {
+		time.AfterFunc(noticeDelay, func() {
+			l.noticeDue.Store(false)
+			l.pingAll()
+		})
 	}
 }
 
@@ -144,12 +158,9 @@ func (l *Leadership) announceEntry() {
 	switch {
 	case !l.queue.empty():
 	case !l.backToBack.Load():
-		l.announceCommit()
-	case !l.noticeDue.Swap(true):
-		time.AfterFunc(noticeDelay, func() {
-			l.noticeDue.Store(false)
-			l.announceCommit()
-		})
+		l.pingAll()
+	default:
+		l.pingAllSoon()
 	}
 }
 
@@ -209,7 +220,7 @@ func (l *Leadership) commitProposals() {
 		return
 	}
 	l.ready.Store(true)
-	l.announceCommit()
+	l.pingAll()
 	l.n.monitor.refresh()
 	for {
 		idle := time.Now()

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/hashicorp/raft"
+
+	"github.com/rollcall/rollcall/internal/sleep"
 )
 
 // Status takes no lock and does not allocate.
@@ -78,7 +80,7 @@ func (m *monitor) publish(v view) *view {
 
 func (m *monitor) run() {
 	for m.n.ctx.Err() == nil {
-		pause(m.n.ctx, m.refresh(), m.bell)
+		sleep.Unless(m.n.ctx, m.refresh(), m.bell)
 	}
 }
 

@@ -3,6 +3,8 @@ package raftnode
 import (
 	"errors"
 	"sync"
+
+	"github.com/rollcall/rollcall/internal/sleep"
 )
 
 var (
@@ -127,7 +129,7 @@ func (p *peer) disconnect(cause error) {
 // retire closes the connections to a removed server, once its last messages are out.
 func (p *peer) retire() {
 	p.n.spawn(func() {
-		pause(p.n.ctx, p.n.config.fallbackTimeout(), nil)
+		sleep.For(p.n.ctx, p.n.config.fallbackTimeout())
 		if !p.n.latest().Contains(p.id) {
 			p.disconnect(errRemoved)
 		}

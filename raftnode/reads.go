@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/rollcall/rollcall/internal/sleep"
 	peerv1 "github.com/rollcall/rollcall/proto/rollcall/peer/v1"
 )
 
@@ -80,17 +81,30 @@ func (rs *rounds) serve(ctx context.Context, work func() error) {
 // first, the error wraps ctx's and ErrNoLeader.
 func (l *Leadership) Confirm(ctx context.Context) error { return l.rounds.join(ctx) }
 
-// confirmRound replaces the library's VerifyLeader, which counts non-voters and old replies.
+// confirmRound replaces the library's VerifyLeader, which counts non-voters and old replies. It
+// asks at once only the followers that made the last round's majority, and the rest a little later.
 func (l *Leadership) confirmRound() error {
 	number := l.round.Add(1)
-	for _, r := range l.roster.Load().voting {
+	confirmed := func(r *replica) bool { return r.confirmed.Load() >= number }
+	for _, r := range l.quickest {
 		r.bell.ring()
 	}
-	for !l.roster.Load().agrees(func(r *replica) bool { return r.confirmed.Load() >= number }) {
+	if len(l.quickest) == 0 {
+		l.pingAll()
+	}
+	l.pingAllSoon()
+	for !l.roster.Load().agrees(confirmed) {
 		select {
 		case <-l.confirmations:
 		case <-l.ctx.Done():
 			return ErrNotLeader
+		}
+	}
+	roster := l.roster.Load()
+	l.quickest = l.quickest[:0]
+	for _, r := range roster.voting {
+		if confirmed(r) && len(l.quickest) < roster.voters/2 {
+			l.quickest = append(l.quickest, r)
 		}
 	}
 	if !l.current() {
@@ -107,7 +121,14 @@ func (l *Leadership) readIndex(ctx context.Context) (uint64, error) {
 
 // ReadBarrier returns once the state machine has applied everything committed
 // before the call. If ctx ends first, the error wraps ctx's and ErrNoLeader.
-func (n *Node) ReadBarrier(ctx context.Context) error { return n.reads.join(ctx) }
+func (n *Node) ReadBarrier(ctx context.Context) error {
+	if l := n.Leadership(); l != nil { // Its own rounds are shared already.
+		if index, err := l.readIndex(ctx); err == nil && n.fsm.applied.Load() >= index {
+			return nil
+		}
+	}
+	return n.reads.join(ctx)
+}
 
 func (n *Node) serveReads() {
 	n.reads.serve(n.ctx, func() error {
@@ -120,7 +141,7 @@ func (n *Node) serveReads() {
 			if v.HasLeader {
 				wait = readRetryInterval
 			}
-			pause(v.ctx, wait, nil)
+			sleep.For(v.ctx, wait)
 		}
 		return n.Err()
 	})

@@ -115,9 +115,14 @@ type segmentFS struct {
 	segmentDir
 }
 
-func (s segmentFS) Create(_, name string, _ uint64) (types.WritableFile, error) { return s.open(name) }
+func (s segmentFS) Create(dir, name string, _ uint64) (types.WritableFile, error) {
+	return s.OpenWriter(dir, name)
+}
 
-func (s segmentFS) OpenWriter(_, name string) (types.WritableFile, error) { return s.open(name) }
+func (s segmentFS) OpenWriter(_, name string) (types.WritableFile, error) {
+	f, err := s.open(name)
+	return &appendFile{segmentFile: f}, err
+}
 
 // Delete needs no sync: a file that is not listed is removed again at the next start.
 func (s segmentFS) Delete(_, name string) error {
@@ -128,3 +133,24 @@ func (s segmentFS) Delete(_, name string) error {
 }
 
 type segmentFile struct{ *os.File }
+
+// aheadBytes is how far an appendFile fills its hole at a time.
+const aheadBytes = 8 * tailBlockBytes
+
+// An appendFile is a segment that is written only at its end. It writes zeros ahead of short
+// appends, so that most of their syncs need not also commit new blocks to the file system's journal.
+type appendFile struct {
+	segmentFile
+	filled int64
+}
+
+func (f *appendFile) WriteAt(b []byte, offset int64) (int, error) {
+	if end := offset + int64(len(b)); end > f.filled && len(b) < aheadBytes/4 {
+		for f.filled = end; f.filled < min(end+aheadBytes, segmentBytes-tailBlockBytes); f.filled += tailBlockBytes {
+			if _, err := f.File.WriteAt(zeroBlock[:], f.filled); err != nil {
+				return 0, err
+			}
+		}
+	}
+	return f.File.WriteAt(b, offset)
+}

@@ -3,7 +3,6 @@ package raftnode
 import (
 	"context"
 	"sync"
-	"time"
 )
 
 // signal wakes everyone who waits for something to change.
@@ -118,15 +117,4 @@ func (c *crew) wait() {
 	c.mu.Lock()
 	defer c.running.Wait()
 	c.mu.Unlock()
-}
-
-// pause waits for d, or less if wake is ready or ctx ends.
-func pause(ctx context.Context, d time.Duration, wake <-chan struct{}) {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-	case <-wake:
-	case <-ctx.Done():
-	}
 }
