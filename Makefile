@@ -1,9 +1,11 @@
 TOOLS := bin/tools
+# gRPC's tracing is not used, and keeps the linker from dropping any unused method.
+BUILD_TAGS := grpcnotrace
 
 .PHONY: build dev bench test jepsen jepsen-mutants test-tools lint proto check-generated test-grpcurl acceptance saturation test-prometheus test-dashboard lint-dashboard
 
 build:
-	CGO_ENABLED=0 go build -o bin/controller ./cmd/controller
+	CGO_ENABLED=0 go build -tags $(BUILD_TAGS) -o bin/controller ./cmd/controller
 
 dev: build
 	bin/controller dev
@@ -102,7 +104,7 @@ DIST ?= dist
 dist:
 	mkdir -p "$(DIST)"
 	for platform in $(PLATFORMS); do \
-		CGO_ENABLED=0 GOOS=$${platform%-*} GOARCH=$${platform#*-} go build -trimpath -o "$(DIST)/controller-$$platform" \
+		CGO_ENABLED=0 GOOS=$${platform%-*} GOARCH=$${platform#*-} go build -tags $(BUILD_TAGS) -trimpath -o "$(DIST)/controller-$$platform" \
 			-ldflags "-s -w -X $$(go list -m)/internal/version.release=$(VERSION)" ./cmd/controller || exit; \
 	done
 	cd "$(DIST)" && $(if $(shell command -v sha256sum),sha256sum,shasum -a 256) $(addprefix controller-,$(PLATFORMS)) > SHA256SUMS

@@ -2,6 +2,7 @@ package main
 
 import (
 	"os"
+	"runtime"
 
 	"github.com/spf13/cobra"
 
@@ -47,6 +48,9 @@ func serve(settings config.Settings) error {
 	}
 	ctx, stop := untilStopped()
 	defer stop()
+	if !settings.Pprof {
+		runtime.MemProfileRate = 0
+	}
 	go pacer.Run(ctx)
 	return server.Run(ctx, settings, logger)
 }
