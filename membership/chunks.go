@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"sync"
 
 	"google.golang.org/protobuf/proto"
 
@@ -139,18 +140,42 @@ func (c *chunker) members(at Place) {
 	}
 }
 
+// spareItems holds the items of chunks that have been recycled.
+var spareItems sync.Pool
+
+// Recycle lets later chunks use the memory of one that Chunk returned, which may be nil and must not
+// be used again. Without it, handing out a large state would keep the collector busy.
+func Recycle(chunk *pb.Change) {
+	if items := chunk.GetItems(); items != nil {
+		spareItems.Put(items)
+	}
+}
+
+// moreItems returns the list with blank items between its length and its capacity.
+func moreItems(list []*pb.Item) []*pb.Item {
+	list = slices.Grow(list, 1+len(list)/2)
+	blank := make([]pb.Item, cap(list)-len(list))
+	for i := range blank {
+		list[:cap(list)][len(list)+i] = &blank[i]
+	}
+	return list
+}
+
 func (c *chunker) items(at Place) {
 	var put []*pb.Item
-	var slab []pb.Item // One allocation serves many items.
+	if spare, ok := spareItems.Get().(*pb.ItemChange); ok {
+		put = spare.Put[:0]
+	}
 	add := func(it Item) bool {
 		if !c.room(len(it.Key)+len(it.Value)+len(it.MemberID)+8, it.Key, it.MemberID) {
 			return false
 		}
-		if len(slab) == 0 {
-			slab = make([]pb.Item, min(256, len(put)+1))
+		if len(put) == cap(put) {
+			put = moreItems(put)
 		}
-		slab[0].Key, slab[0].Value, slab[0].MemberId = it.Key, it.Value, it.MemberID
-		put, slab = append(put, &slab[0]), slab[1:]
+		put = put[:len(put)+1]
+		wire := put[len(put)-1]
+		wire.Key, wire.Value, wire.MemberId = it.Key, it.Value, it.MemberID
 		return true
 	}
 	if c.fewItems() {

@@ -51,14 +51,17 @@ type ledger struct {
 	// since is this node's contact time when the member fell silent or its epoch ended. It is not
 	// replicated, and no command's outcome depends on it.
 	since time.Duration
+	// generation is the Machine's when the ledger was made. A snapshot may share one of an earlier generation.
+	generation uint64
 }
 
 // A Machine turns commands into changes, and applies them to its State.
 type Machine struct {
-	state   *State
-	ledgers *btree.Map[string, ledger]
-	roster  []byte
-	hold    time.Duration
+	state      *State
+	ledgers    *btree.Map[string, *ledger]
+	generation uint64
+	roster     []byte
+	hold       time.Duration
 	// credentials holds those of each link that has any.
 	credentials btree.Map[string, *pb.LinkCredentials]
 
@@ -77,7 +80,7 @@ type Machine struct {
 
 // NewMachine returns the machine of a new cluster.
 func NewMachine() *Machine {
-	return &Machine{state: NewState(), ledgers: new(btree.Map[string, ledger]), campaigns: map[string]*btree.Set[string]{}}
+	return &Machine{state: NewState(), ledgers: new(btree.Map[string, *ledger]), campaigns: map[string]*btree.Set[string]{}}
 }
 
 // State returns the machine's own state, which only Apply may change.
@@ -95,7 +98,7 @@ func (m *Machine) HasVacancies() bool { return m.vacancies.Len() > 0 }
 
 // Apply carries out a command that was committed in the term, and keeps parts of it. Contact is
 // how long this node has been in touch with a leader in all. The list of changes is valid until
-// the next call. The only error is ErrUnknownCommand; refusals are in the Result.
+// the next call, and so are the changes, though not their parts. The only error is ErrUnknownCommand; refusals are in the Result.
 func (m *Machine) Apply(term uint64, contact time.Duration, c *storepb.Command) (Result, []*pb.Change, error) {
 	if len(c.ProtoReflect().GetUnknown()) > 0 {
 		return Result{}, nil, ErrUnknownCommand
@@ -177,7 +180,10 @@ func (m *Machine) Apply(term uint64, contact time.Duration, c *storepb.Command) 
 }
 
 func (m *Machine) begin(c *storepb.Command, contact time.Duration) {
-	clear(m.changes)
+	if len(m.changes) > 0 { // The first serves again: most commands make one.
+		*m.changes[0] = pb.Change{}
+		clear(m.changes[1:])
+	}
 	m.command, m.contact, m.now, m.changes = c, contact, timestamppb.New(time.Unix(0, c.Time)), m.changes[:0]
 }
 
@@ -185,7 +191,12 @@ func (m *Machine) begin(c *storepb.Command, contact time.Duration) {
 // the state also records that here, in such a way that State.Apply has the same effect.
 func (m *Machine) step() *pb.Change {
 	if m.change == nil {
-		m.change = &pb.Change{Revision: m.state.revision + 1, Time: m.now}
+		if spare := m.changes[len(m.changes):cap(m.changes)]; len(spare) > 0 && spare[0] != nil {
+			m.change = spare[0]
+		} else {
+			m.change = new(pb.Change)
+		}
+		m.change.Revision, m.change.Time = m.state.revision+1, m.now
 	}
 	return m.change
 }
@@ -215,7 +226,7 @@ type MemberWrite interface {
 // asMember checks who is asking, and carries out a numbered write at most once.
 func asMember[R MemberWrite](m *Machine, r R, write func(*pb.Member, R) Result) Result {
 	member := m.state.Member(r.GetId())
-	l, _ := m.ledgers.Get(r.GetId())
+	l := m.editLedger(r.GetId())
 	sequence := r.GetSequence()
 	switch {
 	case member == nil || member.Epoch != r.GetEpoch():
@@ -233,15 +244,20 @@ func asMember[R MemberWrite](m *Machine, r R, write func(*pb.Member, R) Result) 
 	m.endStep()
 	result.Revision = m.state.revision
 	if sequence != 0 {
-		m.editLedger(member.Id, func(l *ledger) { l.sequence, l.result = sequence, result })
+		l.sequence, l.result = sequence, result
 	}
 	return result
 }
 
-func (m *Machine) editLedger(id string, edit func(*ledger)) {
+// editLedger returns a member's ledger, which no snapshot shares, or nil if there is no such member.
+func (m *Machine) editLedger(id string) *ledger {
 	l, _ := m.ledgers.Get(id)
-	edit(&l)
-	m.ledgers.Set(id, l)
+	if l != nil && l.generation != m.generation {
+		l = new(*l)
+		l.generation = m.generation
+		m.ledgers.Set(id, l)
+	}
+	return l
 }
 
 func staleEpoch(id string, epoch uint64, member *pb.Member) *fault.Error {

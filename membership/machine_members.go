@@ -14,11 +14,9 @@ import (
 
 // setMember stores a new record for a member, and has it take up vacant roles if it now can.
 func (m *Machine) setMember(member *pb.Member) {
-	wasRoutable := Routable(m.state.Member(member.Id))
 	c := m.step()
 	c.Members = append(c.Members, member)
-	m.state.putMember(member)
-	if !wasRoutable && Routable(member) {
+	if old := m.state.putMember(member); !Routable(old) && Routable(member) {
 		for role := range m.candidacies(member.Id) {
 			if role.Primary == "" && role.Position == "" {
 				m.fill(CopyRole(role), "")
@@ -36,9 +34,9 @@ func (m *Machine) forget(member *pb.Member) {
 
 func (m *Machine) register(registration *storepb.Registration) Result {
 	r := registration.GetRequest()
-	old := m.state.Member(r.GetId())
-	l, _ := m.ledgers.Get(r.GetId())
-	same := old != nil && bytes.Equal(l.secret[:], m.command.Secret)
+	record, _ := m.state.members.Get(r.GetId())
+	old := record.member
+	same := old != nil && bytes.Equal(m.editLedger(old.Id).secret[:], m.command.Secret)
 	switch {
 	case r.GetId() == "":
 		return Result{Err: fault.Invalid.Errorf("the id is missing")}
@@ -70,10 +68,10 @@ func (m *Machine) register(registration *storepb.Registration) Result {
 	}
 	if old != nil && old.Group != member.Group {
 		m.forget(old)
+		record = memberRecord{}
 	}
-	record, _ := m.state.members.Get(r.Id)
 	member.Epoch, member.ItemsDormant = m.step().Revision, record.itemCount() > 0
-	l = ledger{intervalNamed: registration.IntervalNamed}
+	l := &ledger{intervalNamed: registration.IntervalNamed, generation: m.generation}
 	copy(l.secret[:], m.command.Secret)
 	m.ledgers.Set(r.Id, l)
 	m.setMember(member)
@@ -180,7 +178,8 @@ func (m *Machine) endEpoch(member *pb.Member, kind pb.EventKind, positions map[s
 	}
 	m.event(kind, member, "", member.Reason)
 	m.setMember(member)
-	m.editLedger(member.Id, func(l *ledger) { l.silent, l.since = false, m.contact })
+	l := m.editLedger(member.Id)
+	l.silent, l.since = false, m.contact
 	why := "its primary " + member.Id + " is dead"
 	if kind == pb.EventKind_EVENT_KIND_LEFT {
 		why = "its primary " + member.Id + " left"
@@ -243,12 +242,11 @@ func (m *Machine) verdict(member *pb.Member, v *storepb.Verdict) {
 }
 
 func (m *Machine) markSilent(id string, silent bool) {
-	m.editLedger(id, func(l *ledger) {
-		if silent && !l.silent {
-			l.since = m.contact
-		}
-		l.silent = silent
-	})
+	l := m.editLedger(id)
+	if silent && !l.silent {
+		l.since = m.contact
+	}
+	l.silent = silent
 }
 
 // fitPositions takes out of a digest the new names of each member whose positions would grow a full state.

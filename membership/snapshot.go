@@ -5,9 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"time"
 
 	"google.golang.org/protobuf/encoding/protodelim"
+	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/rollcall/rollcall/internal/fault"
@@ -28,12 +30,17 @@ const (
 // it returns may run concurrently with later commands. Equal machines write equal bytes.
 func (m *Machine) Snapshot() func(io.Writer) error {
 	state, ledgers := m.state.Freeze(), m.ledgers.Copy()
+	m.generation++
 	credentials := m.credentials.Copy()
 	header := &storepb.SnapshotHeader{Format: SnapshotFormat, Revision: state.revision, Roster: m.roster, HoldNanos: int64(m.hold)}
 	return func(w io.Writer) (err error) {
+		var encoded []byte
 		write := func(record *storepb.SnapshotRecord) bool {
 			if err == nil {
-				_, err = protodelim.MarshalOptions{MarshalOptions: proto.MarshalOptions{Deterministic: true}}.MarshalTo(w, record)
+				encoded, err = appendRecord(encoded[:0], record)
+			}
+			if err == nil {
+				_, err = w.Write(encoded)
 			}
 			return err == nil
 		}
@@ -42,12 +49,13 @@ func (m *Machine) Snapshot() func(io.Writer) error {
 			if !write(&storepb.SnapshotRecord{Record: &storepb.SnapshotRecord_State{State: chunk}}) {
 				return err
 			}
+			Recycle(chunk)
 		}
 		credentials.Scan(func(name string, c *pb.LinkCredentials) bool {
 			return write(&storepb.SnapshotRecord{Record: &storepb.SnapshotRecord_LinkSecret{LinkSecret: &storepb.LinkSecret{Name: name, Credentials: c}}})
 		})
 		batch, left := &storepb.Ledgers{}, ledgers.Len()
-		ledgers.Scan(func(id string, l ledger) bool {
+		ledgers.Scan(func(id string, l *ledger) bool {
 			batch.Ledgers = append(batch.Ledgers, l.proto(id))
 			if left--; left == 0 || len(batch.Ledgers) == ledgersPerRecord {
 				write(&storepb.SnapshotRecord{Record: &storepb.SnapshotRecord_Ledgers{Ledgers: batch}})
@@ -60,7 +68,20 @@ func (m *Machine) Snapshot() func(io.Writer) error {
 	}
 }
 
-func (l ledger) proto(id string) *storepb.Ledger {
+// appendRecord adds a record after its length. The faster encoder writes maps in any order, so it
+// gets only items, events and ledgers, which have none.
+func appendRecord(buf []byte, record *storepb.SnapshotRecord) ([]byte, error) {
+	size := record.SizeVT()
+	buf = slices.Grow(protowire.AppendVarint(buf, uint64(size)), size)
+	if chunk := record.GetState(); record.GetLedgers() == nil && (chunk == nil || KindsOf(chunk)&^(KindItems|KindEvents) != 0) {
+		return proto.MarshalOptions{Deterministic: true}.MarshalAppend(buf, record)
+	}
+	buf = buf[:len(buf)+size]
+	_, err := record.MarshalToSizedBufferVT(buf)
+	return buf, err
+}
+
+func (l *ledger) proto(id string) *storepb.Ledger {
 	stored := &storepb.Ledger{MemberId: id, Secret: l.secret[:], IntervalNamed: l.intervalNamed, Silent: l.silent,
 		Sequence: l.sequence, Revision: l.result.Revision, Token: l.result.Token, Restored: l.result.Restored}
 	if err := l.result.Err; err != nil {
@@ -69,8 +90,8 @@ func (l ledger) proto(id string) *storepb.Ledger {
 	return stored
 }
 
-func ledgerFrom(stored *storepb.Ledger, contact time.Duration) ledger {
-	l := ledger{intervalNamed: stored.IntervalNamed, silent: stored.Silent, sequence: stored.Sequence, since: contact,
+func ledgerFrom(stored *storepb.Ledger, contact time.Duration) *ledger {
+	l := &ledger{intervalNamed: stored.IntervalNamed, silent: stored.Silent, sequence: stored.Sequence, since: contact,
 		result: Result{Revision: stored.Revision, Token: stored.Token, Restored: stored.Restored}}
 	copy(l.secret[:], stored.Secret)
 	if stored.Error != "" {
@@ -107,11 +128,20 @@ func ReadSnapshot(r io.Reader, contact time.Duration) (*Machine, error) {
 			}
 		case *storepb.SnapshotRecord_End:
 			m.reindex()
-			return m, nil
+			return m, m.checkLedgers()
 		default:
 			return nil, errors.New("the snapshot holds a record that this release does not know; upgrade this node")
 		}
 	}
+}
+
+func (m *Machine) checkLedgers() error {
+	for member := range m.state.Members("", "") {
+		if _, has := m.ledgers.Get(member.Id); !has {
+			return fmt.Errorf("the snapshot is damaged: member %q has no ledger", member.Id)
+		}
+	}
+	return nil
 }
 
 func (m *Machine) reindex() {

@@ -3,6 +3,7 @@ package membership
 import (
 	"bytes"
 	"fmt"
+	"strings"
 	"testing"
 
 	pb "github.com/rollcall/rollcall/proto/rollcall/v1"
@@ -24,5 +25,14 @@ func TestSnapshotOfRolesWithManyLongGroupsCanBeRead(t *testing.T) {
 	}
 	if got := restored.State().RoleCount(); got != roles {
 		t.Fatalf("the snapshot has %d roles, want %d", got, roles)
+	}
+}
+
+func TestASnapshotWithoutAMembersLedgerIsRefused(t *testing.T) {
+	w := newWorld(t)
+	w.join("a", "b")
+	w.machine.ledgers.Delete("b")
+	if _, err := ReadSnapshot(bytes.NewReader(w.snapshot()), 0); err == nil || !strings.Contains(err.Error(), `"b" has no ledger`) {
+		t.Fatalf("got %v", err)
 	}
 }

@@ -149,13 +149,16 @@ func (s *State) changeItems(c *pb.ItemChange) {
 // makes adding one an append.
 func (s *State) loadItems(items []*pb.Item) {
 	records := map[string]memberRecord{}
+	var record memberRecord
 	for _, put := range items {
-		record, ok := records[put.MemberId]
-		if !ok {
-			if record, ok = s.editItems(put.MemberId); !ok {
-				continue
+		if record.owner == nil || record.owner.id != put.MemberId {
+			var ok bool
+			if record, ok = records[put.MemberId]; !ok {
+				if record, ok = s.editItems(put.MemberId); !ok {
+					continue
+				}
+				records[put.MemberId] = record
 			}
-			records[put.MemberId] = record
 		}
 		it := record.item(put)
 		old, had := s.items.Load(it)
@@ -164,11 +167,11 @@ func (s *State) loadItems(items []*pb.Item) {
 }
 
 func (s *State) index(record memberRecord, it, old item, replaced bool) {
-	if replaced {
+	if s.bytes += it.bytes(); replaced {
 		s.bytes -= old.bytes()
+	} else {
+		record.keys.Load(it.key)
 	}
-	s.bytes += it.bytes()
-	record.keys.Load(it.key) // Also when replaced, so that both indexes hold one copy of the key.
 }
 
 func (r memberRecord) item(put *pb.Item) item {

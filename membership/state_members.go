@@ -98,8 +98,10 @@ func (s *State) lastHeard(m *pb.Member) *timestamppb.Timestamp {
 
 func groupKey(group, id string) string { return group + "\x00" + id }
 
-func (s *State) putMember(m *pb.Member) {
+// putMember returns the record that the member had, or nil.
+func (s *State) putMember(m *pb.Member) (old *pb.Member) {
 	record, existed := s.members.Get(m.Id)
+	old = record.member
 	if existed && record.member.Group != m.Group {
 		s.removeMember(m.Id)
 		record, existed = memberRecord{}, false
@@ -112,6 +114,7 @@ func (s *State) putMember(m *pb.Member) {
 	s.count(m, 1)
 	record.member = m
 	s.members.Set(m.Id, record)
+	return old
 }
 
 func (s *State) removeMember(id string) {

@@ -60,11 +60,6 @@ func Candidacy(role *pb.Role, id string) *pb.Candidate {
 	return nil
 }
 
-func (s *State) rolesHeld(id string) int {
-	record, _ := s.members.Get(id)
-	return record.rolesHeld
-}
-
 func (s *State) putRole(role *pb.Role) {
 	old, _ := s.roles.Get(role.Name)
 	s.replaceRole(role.Name, old, roleRecord{role, old.data})

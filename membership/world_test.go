@@ -76,6 +76,7 @@ func (w *world) apply(c *storepb.Command) Result {
 		_, _, _ = w.also.Apply(w.term, 0, recode(c))
 	}
 	for _, change := range changes {
+		w.changes = append(w.changes, proto.CloneOf(change))
 		for _, gone := range change.RemovedMembers {
 			w.detector.Forget(gone.Id)
 		}
@@ -83,7 +84,6 @@ func (w *world) apply(c *storepb.Command) Result {
 			w.detector.Observe(w.now, w.machine.Standing(m, w.now))
 		}
 	}
-	w.changes = append(w.changes, changes...)
 	return result
 }
 
@@ -263,4 +263,9 @@ func put(keys ...string) (items []*pb.Item) {
 		items = append(items, &pb.Item{Key: key})
 	}
 	return items
+}
+
+func (s *State) rolesHeld(id string) int {
+	record, _ := s.members.Get(id)
+	return record.rolesHeld
 }
