@@ -5,8 +5,8 @@ import (
 	"slices"
 
 	"google.golang.org/protobuf/encoding/protowire"
-	"google.golang.org/protobuf/proto"
 
+	"github.com/rollcall/rollcall/internal/rpc"
 	"github.com/rollcall/rollcall/membership"
 	pb "github.com/rollcall/rollcall/proto/rollcall/v1"
 )
@@ -121,7 +121,7 @@ func encode(c *pb.Change) entry {
 		}
 		return e
 	}
-	size := proto.Size(c)
+	size := c.SizeVT()
 	if c.Link != nil {
 		size += linkFramingBytes
 	}
@@ -154,9 +154,10 @@ func encode(c *pb.Change) entry {
 	return e
 }
 
-func marshal(buf []byte, m proto.Message) []byte {
-	buf, err := proto.MarshalOptions{}.MarshalAppend(buf, m)
-	if err != nil {
+func marshal(buf []byte, m rpc.Message) []byte {
+	size := m.SizeVT()
+	buf = slices.Grow(buf, size)[:len(buf)+size]
+	if _, err := m.MarshalToSizedBufferVT(buf); err != nil {
 		panic("feed: a message that was decoded cannot be encoded: " + err.Error())
 	}
 	return buf
@@ -174,7 +175,7 @@ func (e *entry) appendTo(page []byte, f membership.Filter) []byte {
 		f.Prefix != "" && kinds&(membership.KindItems|membership.KindRoles) != 0 ||
 		f.Candidate != "" && kinds&membership.KindRoles != 0 {
 		var whole pb.Change
-		if err := proto.Unmarshal(e.encoded, &whole); err != nil {
+		if err := whole.UnmarshalVTUnsafe(e.encoded); err != nil {
 			panic("feed: an entry cannot be decoded: " + err.Error())
 		}
 		if chosen := f.Select(&whole); chosen != nil {

@@ -3,8 +3,6 @@ package feed
 import (
 	"time"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/rollcall/rollcall/membership"
 	storepb "github.com/rollcall/rollcall/proto/rollcall/store/v1"
 	pb "github.com/rollcall/rollcall/proto/rollcall/v1"
@@ -40,10 +38,13 @@ func (p Page) Wire() *pb.FetchResponse {
 	return response
 }
 
+// Release says that the page has been sent, and is not used again.
+func (p Page) Release() { membership.Recycle(p.chunk) }
+
 // Decoded returns the page as an ordinary message.
 func (p Page) Decoded() (*pb.FetchResponse, error) {
 	response := p.header()
-	return response, proto.UnmarshalOptions{Merge: true}.Unmarshal(p.encoded, response)
+	return response, response.UnmarshalVTUnsafe(p.encoded)
 }
 
 func (p Page) header() *pb.FetchResponse {

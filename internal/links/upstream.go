@@ -5,8 +5,11 @@ import (
 	"errors"
 	"strings"
 
+	"google.golang.org/grpc"
+
 	"github.com/rollcall/rollcall/client"
 	"github.com/rollcall/rollcall/internal/fault"
+	"github.com/rollcall/rollcall/internal/rpc"
 	pb "github.com/rollcall/rollcall/proto/rollcall/v1"
 )
 
@@ -36,7 +39,8 @@ func (u *upstream) reach(ctx context.Context, pinned string) error {
 			return err
 		}
 		u.client, err = client.New(u.addresses, client.WithClusterID(pinned), client.WithTLS(secure), client.WithToken(u.credentials.GetToken()),
-			client.WithRequestTimeout(u.RequestTimeout), client.WithRetryBackoff(u.RetryBackoff))
+			client.WithRequestTimeout(u.RequestTimeout), client.WithRetryBackoff(u.RetryBackoff),
+			client.WithDialOptions(grpc.WithDefaultCallOptions(grpc.ForceCodecV2(rpc.StandardCodec))))
 		if err != nil {
 			return err
 		}

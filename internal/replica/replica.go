@@ -9,8 +9,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/rollcall/rollcall/internal/feed"
 	"github.com/rollcall/rollcall/membership"
 	storepb "github.com/rollcall/rollcall/proto/rollcall/store/v1"
@@ -56,7 +54,7 @@ func (r *Replica) stamp() time.Duration { return time.Duration(r.contact.Load())
 func (r *Replica) Apply(term uint64, encoded [][]byte) ([]any, error) {
 	commands := make([]storepb.Command, len(encoded))
 	for i := range encoded {
-		if err := proto.Unmarshal(encoded[i], &commands[i]); err != nil {
+		if err := commands[i].UnmarshalVT(encoded[i]); err != nil {
 			return nil, fmt.Errorf("the log holds a command that cannot be read: %w", err)
 		}
 	}

@@ -8,7 +8,8 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
-	"google.golang.org/grpc/credentials/insecure"
+
+	"github.com/rollcall/rollcall/internal/socket"
 )
 
 const (
@@ -31,7 +32,7 @@ const (
 // never before. The connection is plain unless the options give credentials.
 func Dial(address string, options ...grpc.DialOption) (*grpc.ClientConn, error) {
 	return grpc.NewClient("passthrough:///"+address, append([]grpc.DialOption{
-		grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithTransportCredentials(socket.Plain()),
 		grpc.WithNoProxy(),
 		grpc.WithIdleTimeout(0),
 		grpc.WithDisableRetry(),
@@ -41,7 +42,7 @@ func Dial(address string, options ...grpc.DialOption) (*grpc.ClientConn, error) 
 		}),
 		grpc.WithStaticStreamWindowSize(WindowBytes),
 		grpc.WithStaticConnWindowSize(2 * WindowBytes),
-		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxResponseBytes)),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxResponseBytes), grpc.ForceCodecV2(Codec)),
 	}, options...)...)
 }
 

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"runtime"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -21,6 +23,8 @@ const (
 	MaxCallsInFlight = 4096
 	// FrameBytes is the size at which a message on a Batch stream takes no further call or reply.
 	FrameBytes = 32 << 10
+	// maxSpareBytes is the largest request whose memory serves a later call.
+	maxSpareBytes = 4 << 10
 	// idleTime is how long a stream stays open without a call. Most members only beat, and each
 	// open stream costs the leader a goroutine.
 	idleTime = 500 * time.Millisecond
@@ -42,6 +46,8 @@ type Pipe struct {
 	slots  chan struct{}
 	wake   chan struct{}
 	wg     sync.WaitGroup
+	// spare holds calls that were answered.
+	spare sync.Pool
 
 	mu      sync.Mutex
 	running bool
@@ -53,9 +59,10 @@ type Pipe struct {
 type call struct {
 	wire      pb.Call
 	abandoned bool
-	done      chan struct{}
-	reply     *pb.Reply
-	err       error
+	// done gets one value, after reply or err is set.
+	done  chan struct{}
+	reply *pb.Reply
+	err   error
 }
 
 // NewPipe returns a Pipe over conn, which it does not own. If onHint is not nil, it is told, and
@@ -63,7 +70,8 @@ type call struct {
 func NewPipe(conn grpc.ClientConnInterface, onHint func(*pb.LeaderHint)) *Pipe {
 	ctx, cancel := context.WithCancel(context.Background())
 	return &Pipe{ClientConnInterface: conn, onHint: onHint, ctx: ctx, cancel: cancel,
-		slots: make(chan struct{}, MaxCallsInFlight), wake: make(chan struct{}, 1), sent: map[uint64]*call{}}
+		slots: make(chan struct{}, MaxCallsInFlight), wake: make(chan struct{}, 1), sent: map[uint64]*call{},
+		spare: sync.Pool{New: func() any { return &call{done: make(chan struct{}, 1)} }}}
 }
 
 // Close fails the calls in flight and all later ones, and waits for the Pipe's goroutines.
@@ -76,11 +84,13 @@ func (p *Pipe) Close() {
 
 // Invoke makes one call. Call options have no effect.
 func (p *Pipe) Invoke(ctx context.Context, method string, request, response any, _ ...grpc.CallOption) error {
-	body, err := proto.Marshal(request.(proto.Message))
-	if err != nil {
-		return fault.Invalid.Errorf("the request cannot be encoded: %v", err)
+	in, inOK := request.(Message)
+	out, outOK := response.(Message)
+	if !inOK || !outOK {
+		return fault.Invalid.Errorf("%s is not a unary method of this release", method)
 	}
-	if err := CheckSize(len(body)); err != nil {
+	size := in.SizeVT()
+	if err := CheckSize(size); err != nil {
 		return err
 	}
 	if err := ctx.Err(); err != nil {
@@ -88,18 +98,30 @@ func (p *Pipe) Invoke(ctx context.Context, method string, request, response any,
 	}
 	select {
 	case p.slots <- struct{}{}:
-		defer func() { <-p.slots }()
-	case <-ctx.Done():
-		return fault.From(ctx.Err())
+	default:
+		select {
+		case p.slots <- struct{}{}:
+		case <-ctx.Done():
+			return fault.From(ctx.Err())
+		}
 	}
-	origin := OriginOf(ctx)
-	c := &call{done: make(chan struct{}), wire: pb.Call{Method: method, Request: body, Hops: origin.Hops, Actor: origin.Actor}}
+	defer func() { <-p.slots }()
+	c, origin := p.spare.Get().(*call), OriginOf(ctx)
+	c.wire.Method, c.wire.Hops, c.wire.Actor = method, origin.Hops, origin.Actor
+	c.wire.Request = slices.Grow(c.wire.Request[:0], size)[:size]
+	if _, err := in.MarshalToSizedBufferVT(c.wire.Request); err != nil {
+		return fault.Invalid.Errorf("the request cannot be encoded: %v", err)
+	}
 	if err := p.enqueue(c); err != nil {
 		return err
 	}
 	select {
 	case <-c.done:
-		return c.result(response.(proto.Message))
+		err := c.result(out)
+		if c.reply = nil; c.err == nil && size <= maxSpareBytes {
+			p.spare.Put(c)
+		}
+		return err
 	case <-ctx.Done():
 		p.mu.Lock()
 		c.abandoned = true
@@ -117,23 +139,22 @@ func CheckSize(bytes int) error {
 	return nil
 }
 
-func (c *call) result(response proto.Message) error {
+func (c *call) result(response Message) error {
 	if c.err != nil {
 		return c.err
 	}
-	var refusal *spb.Status
-	body := c.reply.Response
-	if len(c.reply.Error) > 0 {
-		refusal = &spb.Status{}
-		body, response = c.reply.Error, refusal
+	var err error
+	if len(c.reply.Error) == 0 {
+		if err = Decode(c.reply.Response, response); err == nil {
+			return nil
+		}
+	} else {
+		var refusal spb.Status
+		if err = proto.Unmarshal(c.reply.Error, &refusal); err == nil {
+			return fault.From(status.ErrorProto(&refusal))
+		}
 	}
-	if err := proto.Unmarshal(body, response); err != nil {
-		return fault.Internal.Errorf("the reply cannot be decoded: %v", err)
-	}
-	if refusal != nil {
-		return fault.From(status.ErrorProto(refusal))
-	}
-	return nil
+	return fault.Internal.Errorf("the reply cannot be decoded: %v", err)
 }
 
 func (p *Pipe) enqueue(c *call) error {
@@ -200,19 +221,19 @@ func (p *Pipe) serve() error {
 
 func (p *Pipe) receive(stream pb.Cluster_BatchClient) error {
 	for {
-		frame, err := stream.Recv()
-		if err != nil {
+		frame := new(pb.BatchResponse)
+		if err := stream.RecvMsg(Whole{frame, frame.UnmarshalVTUnsafe}); err != nil {
 			return err
 		}
-		if frame.Leader != nil && p.onHint != nil {
-			p.onHint(frame.Leader)
+		if hint := frame.Leader; hint != nil && p.onHint != nil {
+			p.onHint(&pb.LeaderHint{LeaderId: hint.LeaderId, Term: hint.Term, Address: strings.Clone(hint.Address)})
 		}
 		p.mu.Lock()
 		for _, reply := range frame.Replies {
 			if c := p.sent[reply.Id]; c != nil {
 				delete(p.sent, reply.Id)
 				c.reply = reply
-				close(c.done)
+				c.done <- struct{}{}
 			}
 		}
 		p.mu.Unlock()
@@ -257,6 +278,7 @@ func (p *Pipe) send(ctx context.Context, stream pb.Cluster_BatchClient) bool {
 func (p *Pipe) take() (calls []*pb.Call, inFlight int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	calls = make([]*pb.Call, 0, min(len(p.queue), FrameBytes/64))
 	taken, bytes := 0, 0
 	for _, c := range p.queue {
 		if bytes += len(c.wire.Request) + len(c.wire.Method); bytes > FrameBytes && len(calls) > 0 {
@@ -285,11 +307,11 @@ func (p *Pipe) fail(cause error) {
 	defer p.mu.Unlock()
 	for _, c := range p.sent {
 		c.err = cut
-		close(c.done)
+		c.done <- struct{}{}
 	}
 	for _, c := range p.queue {
 		c.err = unsent
-		close(c.done)
+		c.done <- struct{}{}
 	}
 	clear(p.sent)
 	p.queue, p.running = nil, false

@@ -49,7 +49,7 @@ func (s *echoStream) RecvMsg(m any) error {
 		if time.Sleep(s.node.delay); s.node.breaks {
 			return errors.New("connection reset")
 		}
-		m.(*pb.BatchResponse).Replies = []*pb.Reply{{Id: call.Id, Response: call.Request}}
+		m.(Whole).Message.(*pb.BatchResponse).Replies = []*pb.Reply{{Id: call.Id, Response: call.Request}}
 		return s.ctx.Err()
 	case <-s.ctx.Done():
 		return s.ctx.Err()

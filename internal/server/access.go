@@ -5,8 +5,6 @@ import (
 	"net"
 	"sync/atomic"
 
-	"google.golang.org/grpc"
-
 	"github.com/rollcall/rollcall/internal/auth"
 	"github.com/rollcall/rollcall/internal/fault"
 	"github.com/rollcall/rollcall/internal/rpc"
@@ -16,7 +14,7 @@ import (
 
 // serve runs a unary call if its caller may make it. The node that a caller reaches decides that
 // in full; whatever it forwards then has a node's access.
-func (r *router) serve(ctx context.Context, v *visit, m *method, request any, handler grpc.UnaryHandler) (any, error) {
+func (r *router) serve(ctx context.Context, v *visit, m *method, request any) (any, error) {
 	n := r.node
 	err := v.caller.May(m.needs, m.short)
 	if err == nil && m.needs == auth.Member && v.caller.Level == auth.Member {
@@ -28,7 +26,7 @@ func (r *router) serve(ctx context.Context, v *visit, m *method, request any, ha
 	if m.needs == auth.Admin {
 		ctx = v.withActor(ctx)
 	}
-	response, err := r.route(ctx, m, request, handler)
+	response, err := r.route(ctx, m, request)
 	if m.needs == auth.Admin && rpc.Writes(m.name) && rpc.OriginOf(ctx).Hops == 0 {
 		n.audit(ctx, m.short, err)
 	}
@@ -133,7 +131,7 @@ type epochGroups [1 << 16]atomic.Pointer[epochGroup]
 // groupOf returns a member's group in an epoch. If the epoch is not its latest, the group is not
 // known and does not matter: the leader refuses the call.
 func (n *node) groupOf(ctx context.Context, id string, epoch uint64) (group string, known bool, err error) {
-	slot := &n.groups[epoch%uint64(len(n.groups))]
+	slot := &n.groups()[epoch%uint64(len(epochGroups{}))]
 	if hit := slot.Load(); hit != nil && hit.epoch == epoch && hit.id == id {
 		return hit.group, true, nil
 	}

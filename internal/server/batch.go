@@ -9,7 +9,6 @@ import (
 	"sync/atomic"
 
 	"golang.org/x/sync/semaphore"
-	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/rollcall/rollcall/internal/auth"
@@ -27,13 +26,16 @@ const (
 	batchBudget    = rpc.MaxCallsInFlight * minCallBytes
 )
 
+// maxQuickReads is how many reads share a job.
+const maxQuickReads = 128
+
 // A batch is one Batch stream.
 type batch struct {
 	router *router
 	visit  *visit
 	stream pb.Cluster_BatchServer
 	budget *semaphore.Weighted
-	// running counts the calls whose handlers have not returned.
+	// running counts the jobs that have not replied.
 	running atomic.Int32
 
 	mu      sync.Mutex
@@ -42,20 +44,27 @@ type batch struct {
 	sending bool
 }
 
-// A frame is the time limit that the calls of one message share.
+// A frame is what the calls of one message share.
 type frame struct {
+	batch  *batch
 	ctx    context.Context
 	cancel context.CancelFunc
-	calls  atomic.Int32
+	jobs   atomic.Int32
 }
 
+// A job is calls that one goroutine runs in turn, and answers together.
 type job struct {
-	batch  *batch
-	frame  *frame
-	call   *pb.Call
-	weight int64
-	method *method
-	ticket ticket
+	frame *frame
+	calls []batchCall
+}
+
+type batchCall struct {
+	wire    *pb.Call
+	method  *method
+	request rpc.Message
+	weight  int64
+	ticket  ticket
+	reply   pb.Reply
 }
 
 func (s *clusterService) Batch(stream pb.Cluster_BatchServer) error {
@@ -83,12 +92,17 @@ func (b *batch) start(calls []*pb.Call) error {
 	if len(calls) > rpc.MaxCallsInFlight {
 		return fault.TooLarge.Errorf("the message has %d calls, and the limit is %d", len(calls), rpc.MaxCallsInFlight)
 	}
-	f := &frame{}
+	f := &frame{batch: b}
 	f.ctx, f.cancel = b.router.bound(b.stream.Context(), 0)
-	f.calls.Store(1)
+	f.jobs.Store(1)
 	defer f.release()
+	var quick []batchCall
+	beginQuick := func() {
+		f.begin(quick)
+		quick = nil
+	}
 	var shed refusals
-	for _, call := range calls {
+	for i, call := range calls {
 		weight := min(max(int64(len(call.Request)), minCallBytes), batchBudget)
 		m, p := b.router.methods[call.Method], policy{}
 		if m != nil {
@@ -97,8 +111,11 @@ func (b *batch) start(calls []*pb.Call) error {
 		if p.bulky {
 			weight = max(weight, bulkyCallBytes)
 		}
-		if err := b.budget.Acquire(b.stream.Context(), weight); err != nil {
-			return err
+		if !b.budget.TryAcquire(weight) {
+			beginQuick() // They hold part of the budget.
+			if err := b.budget.Acquire(b.stream.Context(), weight); err != nil {
+				return err
+			}
 		}
 		ticket, refusal := b.router.node.door.ticketFor(p, len(call.Request), true)
 		if refusal != nil {
@@ -106,15 +123,56 @@ func (b *batch) start(calls []*pb.Call) error {
 			shed.add(call.Id, refusal)
 			continue
 		}
-		f.calls.Add(1)
-		b.running.Add(1)
-		b.router.workers.run(job{b, f, call, weight, m, ticket})
+		c := batchCall{wire: call, method: m, request: quickRead(m, call), weight: weight, ticket: ticket}
+		if c.request == nil {
+			f.begin([]batchCall{c})
+			continue
+		}
+		if quick == nil {
+			quick = make([]batchCall, 0, min(len(calls)-i, maxQuickReads))
+		}
+		if quick = append(quick, c); len(quick) == cap(quick) {
+			beginQuick()
+		}
 	}
+	beginQuick()
 	return b.refuse(shed.replies)
 }
 
+// quickRead returns the request of a call that can share a job with others of its kind, or nil. A
+// stale read must not wait for their barrier.
+func quickRead(m *method, call *pb.Call) rpc.Message {
+	if m == nil || !m.quick {
+		return nil
+	}
+	request, err := m.decode(call.Request)
+	if read, ok := request.(interface{ GetStale() bool }); err != nil || ok && read.GetStale() {
+		return nil
+	}
+	return request
+}
+
+func (m *method) decode(encoded []byte) (rpc.Message, error) {
+	if err := rpc.CheckSize(len(encoded)); err != nil {
+		return nil, err
+	}
+	request := m.request.New().Interface().(rpc.Message)
+	if err := request.UnmarshalVT(encoded); err != nil {
+		return nil, fault.Invalid.Errorf("the request for %s cannot be decoded: %v", m.name, err)
+	}
+	return request, nil
+}
+
+func (f *frame) begin(calls []batchCall) {
+	if len(calls) > 0 {
+		f.jobs.Add(1)
+		f.batch.running.Add(1)
+		f.batch.router.workers.run(job{f, calls})
+	}
+}
+
 func (f *frame) release() {
-	if f.calls.Add(-1) == 0 {
+	if f.jobs.Add(-1) == 0 {
 		f.cancel()
 	}
 }
@@ -157,45 +215,47 @@ func encodeError(err error) []byte {
 func bulk(reply *pb.Reply) int { return len(reply.Response) / minCallBytes * minCallBytes }
 
 func (j job) run() {
-	reply := &pb.Reply{Id: j.call.Id}
-	response, err := j.invoke()
-	if err == nil {
-		reply.Response, err = proto.Marshal(response.(proto.Message))
+	b, ctx, weight := j.frame.batch, j.frame.ctx, int64(0)
+	if len(j.calls) > 1 {
+		ctx = sharingBarrier(ctx)
 	}
-	if err != nil {
-		reply.Error = encodeError(err)
+	replies := make([]*pb.Reply, 0, len(j.calls))
+	for i := range j.calls {
+		c := &j.calls[i]
+		response, err := b.invoke(ctx, c)
+		if c.reply.Id = c.wire.Id; err == nil {
+			c.reply.Response, err = response.(rpc.Message).MarshalVT()
+		}
+		if err != nil {
+			c.reply.Error = encodeError(err)
+		}
+		c.ticket.give()
+		b.visit.conn.Queue(bulk(&c.reply))
+		replies, weight = append(replies, &c.reply), weight+c.weight
 	}
 	j.frame.release()
-	j.ticket.give()
-	j.batch.visit.conn.Queue(bulk(reply))
-	j.batch.reply(j.weight, reply)
+	b.reply(weight, replies...)
 }
 
-func (j job) invoke() (any, error) {
-	r, v, m, ctx := j.batch.router, j.batch.visit, j.method, j.frame.ctx
+func (b *batch) invoke(ctx context.Context, c *batchCall) (_ any, err error) {
+	r, m := b.router, c.method
 	if m == nil {
-		return r.find(j.call.Method)
+		return r.find(c.wire.Method)
 	}
-	if err := rpc.CheckSize(len(j.call.Request)); err != nil {
-		return nil, err
+	if c.request == nil {
+		if c.request, err = m.decode(c.wire.Request); err != nil {
+			return nil, err
+		}
 	}
 	if m.patience > 0 {
 		var cancel context.CancelFunc
-		ctx, cancel = r.bound(j.batch.stream.Context(), m.patience)
+		ctx, cancel = r.bound(b.stream.Context(), m.patience)
 		defer cancel()
 	}
-	if j.call.Hops > 0 && v.caller.Level == auth.Node {
-		ctx = rpc.WithOrigin(ctx, rpc.Origin{Hops: j.call.Hops, Actor: j.call.Actor})
+	if c.wire.Hops > 0 && b.visit.caller.Level == auth.Node {
+		ctx = rpc.WithOrigin(ctx, rpc.Origin{Hops: c.wire.Hops, Actor: c.wire.Actor})
 	}
-	decode := func(request any) error {
-		if err := proto.Unmarshal(j.call.Request, request.(proto.Message)); err != nil {
-			return fault.Invalid.Errorf("the request for %s cannot be decoded: %v", m.name, err)
-		}
-		return nil
-	}
-	return m.handler(m.service, ctx, decode, func(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
-		return r.serve(ctx, v, m, request, handler)
-	})
+	return r.serve(ctx, b.visit, m, c.request)
 }
 
 // reply queues a reply. The call that finds nobody sending sends for all, so that a stream needs no
@@ -236,40 +296,4 @@ func (b *batch) send(replies []*pb.Reply) {
 		_ = b.stream.Send(&pb.BatchResponse{Replies: replies[:count], Leader: b.router.node.elsewhere()}) // Recv reports a failure.
 		replies = replies[count:]
 	}
-}
-
-// maxIdleWorkers bounds the goroutines that wait for a job with their stacks already grown.
-const maxIdleWorkers = 512
-
-// workers runs jobs at once, on a waiting goroutine if there is one.
-type workers struct {
-	jobs chan job
-	idle atomic.Int32
-	all  sync.WaitGroup
-}
-
-func newWorkers() *workers { return &workers{jobs: make(chan job)} }
-
-func (w *workers) run(j job) {
-	select {
-	case w.jobs <- j:
-	default:
-		w.all.Go(func() { w.work(j) })
-	}
-}
-
-func (w *workers) work(j job) {
-	for open := true; open; w.idle.Add(-1) {
-		j.run()
-		j, open = job{}, false
-		if w.idle.Add(1) <= maxIdleWorkers {
-			j, open = <-w.jobs
-		}
-	}
-}
-
-// close may be called only when no stream is left.
-func (w *workers) close() {
-	close(w.jobs)
-	w.all.Wait()
 }

@@ -14,11 +14,11 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	grpcpeer "google.golang.org/grpc/peer"
 	"google.golang.org/grpc/tap"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/rollcall/rollcall/internal/auth"
 	"github.com/rollcall/rollcall/internal/certs"
 	"github.com/rollcall/rollcall/internal/overload"
+	"github.com/rollcall/rollcall/internal/rpc"
 	pb "github.com/rollcall/rollcall/proto/rollcall/v1"
 )
 
@@ -29,8 +29,8 @@ const (
 	// idleTimeout is how long a connection stays open with no call on it.
 	idleTimeout    = 5 * time.Minute
 	maxHeaderBytes = 16 << 10
-	// plainReadBytes is each connection's read buffer without TLS. Larger frames bypass it.
-	plainReadBytes = 4 << 10
+	// plainReadBytes is the read buffer without TLS, which a connection has only while it is read.
+	plainReadBytes = 32 << 10
 	// prefixBytes go before each gRPC message.
 	prefixBytes = 5
 )
@@ -87,7 +87,7 @@ func (d *door) beginVisit(ctx context.Context, info *tap.Info) (context.Context,
 	return context.WithValue(ctx, visitKey{}, v), nil
 }
 
-func wireBytes(message any) int { return prefixBytes + proto.Size(message.(proto.Message)) }
+func wireBytes(message any) int { return prefixBytes + rpc.Size(message) }
 
 // receive reads the one request of a call, and returns its size.
 func (v *visit) receive(read func(any) error, request any) (int, error) {

@@ -136,6 +136,7 @@ func (s *clusterService) Fetch(request *pb.FetchRequest, stream pb.Cluster_Fetch
 		page, err := rd.next(ctx, waitOver)
 		if err == nil {
 			err = stream.Send(page.Wire())
+			page.Release()
 		}
 		if err != nil {
 			return s.node.explain(err)

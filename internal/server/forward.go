@@ -29,13 +29,13 @@ type heldElsewhere struct {
 func (heldElsewhere) Error() string { return "the next page is on another node" }
 
 // route runs a call here, or where it belongs, until it has an answer or its time is up.
-func (r *router) route(ctx context.Context, m *method, request any, handler grpc.UnaryHandler) (_ any, failure error) {
+func (r *router) route(ctx context.Context, m *method, request any) (_ any, failure error) {
 	defer func(began time.Time) { m.counters.Observe(time.Since(began), failure) }(time.Now())
 	n, unsure := r.node, false
 	var giveUp <-chan time.Time
 	for pause := time.Millisecond; ; pause = min(2*pause, n.settings.RetryBackoff) {
 		role := n.role.Load()
-		response, err := handler(ctx, request)
+		response, err := m.handler(ctx, request)
 		if err == nil {
 			return response, nil
 		}

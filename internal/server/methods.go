@@ -35,11 +35,14 @@ type policy struct {
 	patience time.Duration
 	// bulky: its response may be large, so that few may be in flight on one stream.
 	bulky bool
+	// quick: a short read of the record. Those of one Batch message share a goroutine and a barrier.
+	quick bool
 }
 
 var (
 	open        = policy{needs: auth.Anyone, vital: true, direct: true}
 	read        = policy{needs: auth.Reader}
+	lookup      = policy{needs: auth.Reader, quick: true}
 	list        = policy{needs: auth.Reader, bulky: true}
 	write       = policy{needs: auth.Admin, vital: true}
 	memberWrite = policy{needs: auth.Member}
@@ -51,15 +54,15 @@ var policies = map[string]policy{
 	pb.Cluster_GetLeader_FullMethodName:       {needs: auth.Reader, vital: true, held: true, patience: maxWait + time.Minute},
 	pb.Cluster_DescribeQuorum_FullMethodName:  read,
 	pb.Cluster_GetStatus_FullMethodName:       read,
-	pb.Cluster_GetRevision_FullMethodName:     read,
+	pb.Cluster_GetRevision_FullMethodName:     lookup,
 	pb.Cluster_ListMembers_FullMethodName:     list,
-	pb.Cluster_GetMember_FullMethodName:       read,
+	pb.Cluster_GetMember_FullMethodName:       lookup,
 	pb.Cluster_ListEndpoints_FullMethodName:   list,
 	pb.Cluster_ListEvents_FullMethodName:      list,
 	pb.Cluster_ListItems_FullMethodName:       list,
 	pb.Cluster_ListRoles_FullMethodName:       list,
-	pb.Cluster_GetRole_FullMethodName:         read,
-	pb.Cluster_CheckToken_FullMethodName:      read,
+	pb.Cluster_GetRole_FullMethodName:         lookup,
+	pb.Cluster_CheckToken_FullMethodName:      lookup,
 	pb.Cluster_ListLinks_FullMethodName:       read,
 	pb.Cluster_TranslateCursor_FullMethodName: read,
 	pb.Cluster_Poll_FullMethodName:            {needs: auth.Reader, held: true, bulky: true, patience: maxWait + time.Minute},

@@ -42,7 +42,8 @@ type node struct {
 	quorum  *quorum.Manager
 	peers   *peers
 	door    *door
-	groups  epochGroups
+	// groups is made when it is first needed, which is never without TLS.
+	groups  func() *epochGroups
 	health  *health.Checker
 	metrics *metrics.Metrics
 
@@ -75,6 +76,7 @@ type role struct {
 
 func openNode(settings config.Settings, log *slog.Logger, options []Option) (_ *node, err error) {
 	n := &node{settings: settings, log: log, replica: replica.New(settings.NodeID, settings.FeedBytes), ready: make(chan struct{})}
+	n.groups = sync.OnceValue(func() *epochGroups { return new(epochGroups) })
 	if n.door, err = newDoor(settings); err != nil {
 		return nil, err
 	}

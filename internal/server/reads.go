@@ -18,15 +18,27 @@ type clusterService struct {
 	router *router
 }
 
+// A sharedBarrier is for reads that had all arrived before the first of them began, and that one
+// goroutine runs in turn. The first barrier that is passed then holds for the rest.
+type sharedBarrier struct{ passed *role }
+
+type barrierKey struct{}
+
+func sharingBarrier(ctx context.Context) context.Context {
+	return context.WithValue(ctx, barrierKey{}, new(sharedBarrier))
+}
+
 // readable returns the role whose feed a read may use now. For a stale read it also gives the age.
 func (n *node) readable(ctx context.Context, stale bool) (*role, *durationpb.Duration, error) {
 	r := n.role.Load()
 	if stale && r.loaded {
 		return r, n.age(), nil
 	}
+	shared, _ := ctx.Value(barrierKey{}).(*sharedBarrier)
 	for {
 		var err error
 		switch {
+		case shared != nil && shared.passed == r:
 		case r.copy != nil && rpc.OriginOf(ctx).Hops == observerHops:
 			return nil, nil, errNotLeader // Observers that asked each other could wait for each other.
 		case r.copy != nil && r.loaded:
@@ -37,6 +49,9 @@ func (n *node) readable(ctx context.Context, stale bool) (*role, *durationpb.Dur
 			err = errNotLeader
 		}
 		if err == nil {
+			if shared != nil {
+				shared.passed = r
+			}
 			return r, nil, nil
 		}
 		select {

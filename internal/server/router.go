@@ -33,11 +33,10 @@ type router struct {
 // A method is a unary RPC that has a policy.
 type method struct {
 	policy
-	name, short string
-	service     any
-	handler     grpc.MethodHandler
-	response    protoreflect.MessageType
-	counters    metrics.Method
+	name, short       string
+	request, response protoreflect.MessageType
+	handler           grpc.UnaryHandler
+	counters          metrics.Method
 }
 
 func newRouter(n *node) *router {
@@ -57,11 +56,23 @@ func (r *router) registrar(server *grpc.Server) grpc.ServiceRegistrar {
 		for _, m := range desc.Methods {
 			name := "/" + desc.ServiceName + "/" + m.MethodName
 			if p, routed := policies[name]; routed && !p.direct {
-				r.methods[name] = &method{policy: p, name: name, short: m.MethodName, service: service, handler: m.Handler, response: responseType(desc.ServiceName + "." + m.MethodName),
-					counters: r.node.metrics.Method(m.MethodName)}
+				routed := &method{policy: p, name: name, short: m.MethodName, response: responseType(desc.ServiceName + "." + m.MethodName), counters: r.node.metrics.Method(m.MethodName)}
+				routed.request, routed.handler = unwrap(m.Handler, service)
+				r.methods[name] = routed
 			}
 		}
 	})
+}
+
+// unwrap returns the type of request that a generated handler decodes, and the function that it
+// then gives to an interceptor.
+func unwrap(generated grpc.MethodHandler, service any) (request protoreflect.MessageType, handler grpc.UnaryHandler) {
+	_, _ = generated(service, context.Background(), func(any) error { return nil }, // Neither function fails.
+		func(_ context.Context, in any, _ *grpc.UnaryServerInfo, inner grpc.UnaryHandler) (any, error) {
+			request, handler = in.(proto.Message).ProtoReflect().Type(), inner
+			return nil, nil
+		})
+	return request, handler
 }
 
 func responseType(method string) protoreflect.MessageType {
@@ -102,7 +113,12 @@ func (r *router) interceptUnary(ctx context.Context, request any, info *grpc.Una
 	if m == nil {
 		return handler(ctx, request)
 	}
-	v, bytes := visitOf(ctx), proto.Size(request.(proto.Message))
+	return r.call(ctx, m, request)
+}
+
+// call runs a unary call that came by itself, and not in a Batch.
+func (r *router) call(ctx context.Context, m *method, request any) (any, error) {
+	v, bytes := visitOf(ctx), rpc.Size(request)
 	if err := cmp.Or(r.admit(ctx), rpc.CheckSize(bytes)); err != nil {
 		return nil, err
 	}
@@ -115,7 +131,7 @@ func (r *router) interceptUnary(ctx context.Context, request any, info *grpc.Una
 	defer ticket.give()
 	ctx, cancel := r.bound(ctx, m.patience)
 	defer cancel()
-	return r.serve(ctx, v, m, request, handler)
+	return r.serve(ctx, v, m, request)
 }
 
 func (r *router) interceptStream(service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
@@ -152,7 +168,7 @@ func (r *router) Invoke(ctx context.Context, name string, request, response any,
 	if err != nil {
 		return err
 	}
-	result, err := m.handler(m.service, ctx, func(into any) error { return share(request, into) }, r.interceptUnary)
+	result, err := r.call(ctx, m, request)
 	if err != nil {
 		return err
 	}

@@ -30,8 +30,6 @@ import (
 const (
 	// drainTime is how long a stopping node lets calls in flight finish.
 	drainTime = 200 * time.Millisecond
-	// streamWorkers keep grown stacks for unary calls.
-	streamWorkers = 256
 )
 
 // A Server is a running node.
@@ -101,12 +99,12 @@ func (s *Server) run() error {
 	n := s.node
 	calls := newRouter(n)
 	rpcServer := grpc.NewServer(append(n.door.serverOptions(),
+		grpc.ForceServerCodecV2(rpc.Codec),
 		grpc.UnaryInterceptor(calls.interceptUnary),
 		grpc.StreamInterceptor(calls.guardStream),
 		grpc.MaxRecvMsgSize(rpc.MaxRequestBytes+2*rpc.FrameBytes),
 		grpc.StaticStreamWindowSize(rpc.WindowBytes),
 		grpc.StaticConnWindowSize(2*rpc.WindowBytes),
-		grpc.NumStreamWorkers(streamWorkers),
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: time.Minute, Timeout: time.Minute, MaxConnectionIdle: idleTimeout}),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: time.Second, PermitWithoutStream: true}),
 		grpc.WaitForHandlers(true),

@@ -6,12 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
 	"time"
 
 	"google.golang.org/grpc/metadata"
+	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/rollcall/rollcall/internal/fault"
@@ -237,5 +239,118 @@ func TestTheRequestsOfASessionShareRounds(t *testing.T) {
 		if _, err := stream.Recv(); !errors.Is(err, io.EOF) {
 			t.Errorf("after the goodbye: %v", err)
 		}
+	}
+}
+
+// Neither the codec nor the encoder of members' commands looks at text, so each field must be checked.
+func TestTextThatIsNotUTF8IsRefusedInEveryFieldOfAMembersCall(t *testing.T) {
+	leader := harness.New(t, harness.Options{}).Leader()
+	epoch, conn := register(t, leader, "m"), leader.Conn()
+	positions := map[string]int64{"p": 1}
+	requests := map[string]rpc.Message{
+		"Register":    &pb.RegisterRequest{Id: "n", Labels: map[string]string{"k": "v"}},
+		"Heartbeat":   &pb.HeartbeatRequest{Id: "m", Epoch: epoch, Positions: positions},
+		"Announce":    &pb.AnnounceRequest{Id: "m", Epoch: epoch, Put: []*pb.Item{{Key: "k"}}, Drop: []string{"k"}},
+		"Campaign":    &pb.CampaignRequest{Id: "m", Epoch: epoch, Role: "r"},
+		"Resign":      &pb.ResignRequest{Id: "m", Epoch: epoch, Role: "r", Positions: positions},
+		"SetRoleData": &pb.SetRoleDataRequest{Id: "m", Epoch: epoch, Role: "r"},
+		"SetReady":    &pb.SetReadyRequest{Id: "m", Epoch: epoch},
+		"Drain":       &pb.DrainRequest{Id: "m", Epoch: epoch},
+		"Leave":       &pb.LeaveRequest{Id: "m", Epoch: epoch, Positions: positions},
+	}
+	for _, method := range pb.Members_ServiceDesc.Methods {
+		request := requests[method.MethodName].ProtoReflect()
+		request.Set(request.Descriptor().Fields().ByName("incarnation"), protoreflect.ValueOfString("m"))
+		spoilEach(t, request, func(field protoreflect.FullName) {
+			if field.Name() == "incarnation" || field == "rollcall.v1.Item.member_id" {
+				return // One is stored as a hash, and the other not at all.
+			}
+			err := conn.Invoke(t.Context(), "/"+pb.Members_ServiceDesc.ServiceName+"/"+method.MethodName, request.Interface(), new(pb.LeaveResponse))
+			if e := fault.From(err); e == nil || e.Reason != fault.Invalid || !strings.Contains(e.Message, "is not UTF-8") {
+				t.Errorf("%s: %v", field, err)
+			}
+		})
+	}
+}
+
+// spoilEach puts bytes that are not UTF-8 in one place after another that takes text, and calls try.
+func spoilEach(t *testing.T, m protoreflect.Message, try func(protoreflect.FullName)) {
+	bad := protoreflect.ValueOfString("\xff")
+	spoil := func(field protoreflect.FieldDescriptor, set func(protoreflect.Value), good protoreflect.Value) {
+		if field.Kind() == protoreflect.StringKind {
+			set(bad)
+			try(field.FullName())
+			set(good)
+		}
+	}
+	for i := range m.Descriptor().Fields().Len() {
+		field := m.Descriptor().Fields().Get(i)
+		switch value := m.Get(field); {
+		case (field.IsMap() || field.IsList()) && !m.Has(field):
+			t.Fatalf("%s needs an entry in this test", field.FullName())
+		case field.IsMap():
+			entries := value.Map()
+			entries.Set(bad.MapKey(), entries.NewValue())
+			try(field.FullName())
+			entries.Clear(bad.MapKey())
+			spoil(field.MapValue(), func(v protoreflect.Value) { entries.Set(protoreflect.ValueOfString("k").MapKey(), v) }, protoreflect.ValueOfString("v"))
+		case field.IsList() && field.Message() != nil:
+			spoilEach(t, value.List().Get(0).Message(), try)
+		case field.IsList():
+			spoil(field, func(v protoreflect.Value) { value.List().Set(0, v) }, value.List().Get(0))
+		default:
+			spoil(field, func(v protoreflect.Value) { m.Set(field, v) }, value)
+		}
+	}
+}
+
+func TestAnOperatorsTextThatIsNotUTF8StaysOutOfTheLog(t *testing.T) {
+	leader := harness.New(t, harness.Options{}).Leader()
+	_, err := pb.NewAdminClient(leader.Conn()).HandoverRole(t.Context(), &pb.HandoverRoleRequest{Role: "r", To: "\xff"})
+	refused(t, err, fault.Invalid, "UTF-8")
+}
+
+// The reads of one message share a barrier, which a stale one must not wait for.
+func TestReadsInOneBatchMessage(t *testing.T) {
+	c, nodes := everyKind(t)
+	read := func(n *harness.Node, requests ...*pb.GetMemberRequest) pb.Cluster_BatchClient {
+		stream, err := n.Cluster().Batch(t.Context())
+		harness.Must(t, err)
+		message := new(pb.BatchRequest)
+		for i, request := range requests {
+			encoded, err := request.MarshalVT()
+			harness.Must(t, err)
+			message.Calls = append(message.Calls, &pb.Call{Id: uint64(i), Method: pb.Cluster_GetMember_FullMethodName, Request: encoded})
+		}
+		harness.Must(t, stream.Send(message))
+		return stream
+	}
+	// answered returns the ids of the next calls that are answered, negated for those that failed.
+	answered := func(stream pb.Cluster_BatchClient, count int) (ids []int) {
+		for len(ids) < count {
+			message, err := stream.Recv()
+			harness.Must(t, err)
+			for _, reply := range message.Replies {
+				if ids = append(ids, int(reply.Id)); len(reply.Error) > 0 {
+					ids[len(ids)-1] = -1 - int(reply.Id)
+				}
+			}
+		}
+		return ids
+	}
+	for i := range 30 {
+		id := fmt.Sprint("m", i)
+		register(t, nodes[0], id)
+		ids := answered(read(nodes[i%3], slices.Repeat([]*pb.GetMemberRequest{{Id: id}}, 300)...), 300)
+		if slices.Sort(ids); ids[0] != 0 || len(slices.Compact(ids)) != 300 {
+			t.Fatalf("reads of a member that had just registered were answered: %v", ids)
+		}
+	}
+	for _, n := range c.Running(nodes[0]) {
+		n.Kill()
+	}
+	fresh, stale := &pb.GetMemberRequest{Id: "m0"}, &pb.GetMemberRequest{Id: "m0", Stale: true}
+	if ids := answered(read(nodes[0], fresh, fresh, stale), 3); !slices.Equal(ids, []int{2, -1, -2}) {
+		t.Errorf("with no quorum the answers were %v; want the stale one first, and both others refused", ids)
 	}
 }
