@@ -12,6 +12,7 @@ import (
 
 	"github.com/rollcall/rollcall/internal/fault"
 	"github.com/rollcall/rollcall/internal/rpc"
+	"github.com/rollcall/rollcall/internal/sleep"
 	pb "github.com/rollcall/rollcall/proto/rollcall/v1"
 )
 
@@ -55,6 +56,8 @@ type call struct {
 	request, response any
 	// patient waits for a leader as long as the context allows, even if it has no deadline.
 	patient bool
+	// unsure is set once an attempt at a write may have taken effect.
+	unsure bool
 	// sent, if not nil, is set to when the last attempt began.
 	sent *time.Time
 }
@@ -91,8 +94,6 @@ func (r *route) invoke(ctx context.Context, c call) error {
 // A first attempt that succeeds takes no lock and no timer here.
 func (f *finder) persist(ctx context.Context, c call, attempt func(*route) error) error {
 	var last *fault.Error
-	// unsure is set once an attempt at a write may have taken effect.
-	var unsure bool
 	var waiting context.Context
 	for r, pause := f.current.Load(), f.retryBackoff; ; pause = min(2*pause, max(maxBackoff, f.retryBackoff)) {
 		if r != nil {
@@ -105,7 +106,7 @@ func (f *finder) persist(ctx context.Context, c call, attempt func(*route) error
 				return f.interrupted(ctx, c, last)
 			}
 			if last = why; !why.Passing() && !r.strayed(ctx, why) {
-				if unsure && !c.settledBy(why) {
+				if c.unsure && !c.settledBy(why) {
 					return because(errUnsure, why)
 				}
 				return why
@@ -116,7 +117,7 @@ func (f *finder) persist(ctx context.Context, c call, attempt func(*route) error
 			if !why.NotApplied() && !rpc.Repeatable(c.method, c.request) {
 				return why
 			}
-			unsure = unsure || !why.NotApplied() && rpc.Writes(c.method)
+			c.unsure = c.unsure || !why.NotApplied() && rpc.Writes(c.method)
 		}
 		if waiting == nil {
 			var cancel context.CancelFunc
@@ -124,7 +125,7 @@ func (f *finder) persist(ctx context.Context, c call, attempt func(*route) error
 			defer cancel()
 		}
 		var err error
-		if r, err = f.next(waiting, r, pause, last); err != nil && unsure {
+		if r, err = f.next(waiting, r, pause, last); err != nil && c.unsure {
 			return because(errUnsure, err)
 		} else if err != nil {
 			return err
@@ -214,7 +215,7 @@ func (f *finder) readStale(ctx context.Context, c call) error {
 			return nil
 		}
 		why := fault.From(err)
-		if avoid = found.link; !why.Passing() || errors.Is(why, fault.Timeout) || !sleep(waiting, max(f.retryBackoff, respite(why))) {
+		if avoid = found.link; !why.Passing() || errors.Is(why, fault.Timeout) || !sleep.For(waiting, max(f.retryBackoff, respite(why))) {
 			return why
 		}
 	}

@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"github.com/rollcall/rollcall/internal/fault"
+	"github.com/rollcall/rollcall/internal/rpc"
+	"github.com/rollcall/rollcall/internal/sleep"
 	"github.com/rollcall/rollcall/membership"
 	pb "github.com/rollcall/rollcall/proto/rollcall/v1"
 	"github.com/rollcall/rollcall/requestmgr"
@@ -31,6 +33,9 @@ type follower struct {
 	broke func()
 	// nearLeader prefers the connection that calls use to one of the follower's own.
 	nearLeader bool
+	// wholePages is for a consumer that keeps all of a reset. What it keeps of a page then shares
+	// one block of memory, which stays until the last of it is replaced or dropped.
+	wholePages bool
 
 	requests *requestmgr.Manager
 	revision uint64
@@ -67,11 +72,17 @@ func (f *follower) fetch(ctx context.Context, from sighting) error {
 	silence := time.AfterFunc(f.requestTimeout, from.link.discard)
 	defer silence.Stop()
 	stream, err := pb.NewClusterClient(from.link.conn).Fetch(fetching, &pb.FetchRequest{Cursor: f.cursor, Filter: f.filter})
-	for err == nil {
-		var page *pb.FetchResponse
-		if page, err = stream.Recv(); err != nil {
+	for loading := false; err == nil; {
+		page := new(pb.FetchResponse)
+		if loading && f.wholePages {
+			err = stream.RecvMsg(rpc.Whole{Message: page, Decode: page.UnmarshalVTUnsafe})
+		} else {
+			err = stream.RecvMsg(page)
+		}
+		if err != nil {
 			break
 		}
+		loading = page.Partial
 		silence.Stop()
 		from.link.pages.Add(1)
 		if !f.requests.Expects(request, time.Now()) || !page.Partial && page.Revision < f.revision {
@@ -96,7 +107,7 @@ func (f *follower) fetch(ctx context.Context, from sighting) error {
 	}
 	if ctx.Err() == nil {
 		f.logger.Debug("a fetch ended", "via", from.link.address, "err", why)
-		sleep(ctx, respite(why))
+		sleep.For(ctx, respite(why))
 	}
 	return nil
 }

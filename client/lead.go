@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/rollcall/rollcall/internal/fault"
+	"github.com/rollcall/rollcall/internal/sleep"
 	"github.com/rollcall/rollcall/membership"
 	pb "github.com/rollcall/rollcall/proto/rollcall/v1"
 )
@@ -266,7 +267,7 @@ func (c *candidacy) serve(standing context.Context, e *epoch, g grant) (finished
 	defer context.AfterFunc(e.ctx, turn.check)()
 	var guard sync.WaitGroup
 	guard.Go(func() {
-		for sleep(ctx, c.timeLeft()) {
+		for sleep.For(ctx, c.timeLeft()) {
 			turn.check()
 		}
 	})

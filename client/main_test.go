@@ -155,9 +155,10 @@ func renewed(t testing.TB, m *client.Membership) {
 func TestTheClientImportsNoRaftStoreOrServerCode(t *testing.T) {
 	t.Parallel()
 	const module = "github.com/rollcall/rollcall/"
-	// What both ends of a connection share: errors, dialling, and reading and reloading certificates.
+	// What both ends of a connection share: errors, pauses, dialling, and reading and reloading certificates.
 	allowed := map[string]bool{module + "internal/fault": true, module + "internal/rpc": true,
-		module + "internal/certs": true, module + "internal/auth": true, module + "internal/textfile": true}
+		module + "internal/certs": true, module + "internal/auth": true, module + "internal/textfile": true,
+		module + "internal/socket": true, module + "internal/sleep": true}
 	forbidden := map[string]string{
 		"hashicorp/":         "users' programs run no Raft",
 		"bolt":               "users' programs keep no log",

@@ -1,6 +1,7 @@
 package client_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"strings"
@@ -8,6 +9,7 @@ import (
 	"time"
 
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/rollcall/rollcall/client"
 	"github.com/rollcall/rollcall/internal/fault"
@@ -66,4 +68,50 @@ func TestCallsGoOnWhileAFullClusterRefusesTheItemsOfANewEpoch(t *testing.T) {
 	ok(t, m.Drop(ctx, "a2"))
 	eventually(t, "the rest was announced", func() bool { return served(ctx, t, c) == "a3 b1 b2" })
 	ok(t, m.Leave(ctx))
+}
+
+// A caller makes the first attempt at its own write, and the member's goroutine the rest.
+func TestAWriteKeepsItsNumberWhenItsCallerGivesUpOrIsCutOff(t *testing.T) {
+	ctx, node := begin(t), newFake(t, 0)
+	c := dial(t, node.address)
+	answer := func(call batched, reply *pb.Reply) {
+		reply.Id = call.Id
+		ok(t, call.stream.Send(&pb.BatchResponse{Replies: []*pb.Reply{reply}}))
+	}
+	var m *client.Membership
+	joined := inBackground(func() (err error) {
+		m, err = c.Join(ctx, client.Member{ID: "a"})
+		return err
+	})
+	hour := durationpb.New(time.Hour)
+	answer(receive(t, node.calls), &pb.Reply{Response: must(proto.Marshal(&pb.RegisterResponse{Epoch: 1, SessionTimeout: hour, HeartbeatInterval: hour}))(t)})
+	ok(t, receive(t, joined))
+	announce := func(ctx context.Context, key string) <-chan error {
+		return inBackground(func() error { return m.Announce(ctx, client.Item{Key: key}) })
+	}
+	expect := func(key string, sequence uint64) batched {
+		t.Helper()
+		call, request := receive(t, node.calls), new(pb.AnnounceRequest)
+		ok(t, proto.Unmarshal(call.Request, request))
+		is(t, "the write", fmt.Sprint(request.Put[0].Key, " ", request.Sequence), fmt.Sprint(key, " ", sequence))
+		return call
+	}
+
+	leaving, giveUp := context.WithCancel(ctx)
+	first := announce(leaving, "first")
+	expect("first", 1)
+	second := announce(ctx, "second")
+	giveUp()
+	fails(t, receive(t, first), client.ErrUnknownOutcome)
+	expect("first", 1).succeed(t)
+	expect("second", 2).succeed(t)
+	ok(t, receive(t, second))
+
+	third := announce(ctx, "third")
+	expect("third", 3).end <- fault.UnknownOutcome.Errorf("cut off")
+	answer(expect("third", 3), &pb.Reply{Error: must(proto.Marshal(fault.Unauthenticated.Errorf("refused").GRPCStatus().Proto()))(t)})
+	fails(t, receive(t, third), client.ErrUnknownOutcome)
+	fourth := announce(ctx, "fourth")
+	expect("fourth", 4).succeed(t)
+	ok(t, receive(t, fourth))
 }

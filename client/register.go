@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/rollcall/rollcall/internal/fault"
+	"github.com/rollcall/rollcall/internal/sleep"
 	"github.com/rollcall/rollcall/membership"
 	pb "github.com/rollcall/rollcall/proto/rollcall/v1"
 )
@@ -44,7 +45,7 @@ func (m *Membership) register(ctx context.Context) error {
 		switch {
 		case errors.Is(err, fault.IDInUse):
 			err = m.outwait(ctx, fault.From(err))
-		case errors.Is(err, fault.StaleEpoch) && sleep(ctx, m.client.retryBackoff):
+		case errors.Is(err, fault.StaleEpoch) && sleep.For(ctx, m.client.retryBackoff):
 			err = nil // The end of the last epoch is decided, but not yet committed.
 		case err == nil:
 			e := &epoch{number: answer.Epoch, timeout: answer.SessionTimeout.AsDuration()}
@@ -82,7 +83,7 @@ func (m *Membership) outwait(ctx context.Context, refusal *fault.Error) error {
 		case waited > digestDelay+2*holder.HeartbeatInterval.AsDuration():
 			earlier = holder
 		}
-		if !sleep(ctx, holderPoll) {
+		if !sleep.For(ctx, holderPoll) {
 			return because(refusal, ctx.Err())
 		}
 	}
@@ -125,7 +126,7 @@ func (w *writer) revive() error {
 		} else if !epochOver(err) {
 			w.refusal.Store(fault.From(err))
 			m.log(slog.LevelWarn, "the member cannot register anew, and keeps trying", "err", err)
-			sleep(m.ctx, refusalPause)
+			sleep.For(m.ctx, refusalPause)
 		}
 	}
 	w.refusal.Store(nil)
@@ -150,9 +151,11 @@ func (w *writer) restore() error {
 	return w.setReady(w.ready, w.send)
 }
 
-// retryItems offers the items again that the epoch still lacks, if it is time to.
+// retryItems offers the items again that the epoch still lacks. The next epoch gets them anyway.
 func (w *writer) retryItems() {
-	if m := w.member; time.Now().After(w.retryAt) && m.epoch.Load().ctx.Err() == nil && w.restoreItems(w.send) == nil {
+	if m := w.member; m.epoch.Load().ctx.Err() != nil {
+		w.retryAt = time.Now().Add(refusalPause)
+	} else if w.restoreItems(w.send) == nil {
 		m.log(slog.LevelInfo, "the member's items are all announced again")
 	}
 }

@@ -139,7 +139,7 @@ func (rs *replicas) open(f *finder, filter membership.Filter) *replica {
 		r.key = key
 		r.ctx, r.stop = context.WithCancelCause(f.tasks.ctx)
 		f.tasks.start(func() {
-			r.stop((&follower{finder: f, filter: filter.Proto(), page: r.apply, broke: r.broke}).run(r.ctx))
+			r.stop((&follower{finder: f, filter: filter.Proto(), page: r.apply, broke: r.broke, wholePages: true}).run(r.ctx))
 		})
 		rs.byFilter[key] = r
 	}

@@ -5,6 +5,7 @@ import (
 	"sync"
 
 	"github.com/rollcall/rollcall/internal/fault"
+	"github.com/rollcall/rollcall/internal/sleep"
 	"github.com/rollcall/rollcall/membership"
 	pb "github.com/rollcall/rollcall/proto/rollcall/v1"
 )
@@ -90,7 +91,7 @@ func (r *roles) follow(ctx context.Context, m *Membership) {
 			r.quitAll(err)
 		}
 		r.mu.Unlock()
-		sleep(ctx, refusalPause)
+		sleep.For(ctx, refusalPause)
 	}
 }
 

@@ -5,6 +5,8 @@ import (
 	"math/rand/v2"
 	"sync"
 	"time"
+
+	"github.com/rollcall/rollcall/internal/sleep"
 )
 
 const (
@@ -126,14 +128,14 @@ func (s *session) run(ctx context.Context, wake <-chan struct{}) {
 	for ctx.Err() == nil {
 		r, err := s.await(ctx)
 		if err != nil {
-			sleep(ctx, maxBackoff)
+			sleep.For(ctx, maxBackoff)
 			continue
 		}
 		if failure := s.beatOn(ctx, r, wake); failure != nil {
 			s.logger.Debug("a stream of beats ended", "via", r.link.address, "err", failure)
 			r.failed(failure)
 			pause, cancel := endingWith(ctx, r.serving)
-			sleep(pause, min(s.retryBackoff, maxBackoff))
+			sleep.For(pause, min(s.retryBackoff, maxBackoff))
 			cancel()
 		}
 		if r.serving.Err() != nil {

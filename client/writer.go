@@ -11,11 +11,9 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/rollcall/rollcall/internal/fault"
+	"github.com/rollcall/rollcall/internal/sleep"
 	pb "github.com/rollcall/rollcall/proto/rollcall/v1"
 )
-
-// writerLinger is how long a writer's goroutine waits for another job before it ends.
-const writerLinger = 100 * time.Millisecond
 
 // A job is one caller's write: a function, or else a small change of items, which may share a
 // request with its neighbours.
@@ -26,6 +24,8 @@ type job struct {
 	bytes int
 	// anyEpoch runs the job even if the epoch is over, and firm even if its caller has gone.
 	anyEpoch, firm bool
+	// sent marks a job that has been sent once, and so does not wait in the queue for a route.
+	sent bool
 
 	done chan struct{}
 	err  error
@@ -37,20 +37,23 @@ func (j *job) settle(err error) {
 }
 
 // A writer makes a member's writes, one numbered request at a time, and remembers what a new epoch
-// must be told. It has a goroutine only while it has work. Its queue holds one job for each blocked
-// caller and each resignation.
+// must be told. It has a goroutine only while it has work, and an idle one lets a caller stand in for
+// that. Its queue holds one job for each blocked caller and each resignation.
 type writer struct {
 	member *Membership
 	wake   chan struct{}
 	// refusal is why the member has no epoch, if the cluster has said.
 	refusal atomic.Pointer[fault.Error]
 
-	mu      sync.Mutex
-	queue   []*job
+	mu    sync.Mutex
+	queue []*job
+	// running is set while the goroutine runs, or a caller stands in for it.
 	running bool
 
-	// These belong to the goroutine. They hold only what was acknowledged.
-	sequence        uint64
+	// These belong to whoever runs. They hold only what was acknowledged.
+	sequence uint64
+	// unsure is set if a caller has sent the next write, and it may have taken effect.
+	unsure          bool
 	ready, draining bool
 	items           map[string]string
 	// dormant is set while the cluster holds items of an earlier epoch.
@@ -69,7 +72,15 @@ func (w *writer) do(ctx context.Context, j *job) error {
 	if ctx.Err() != nil && !j.firm {
 		return fault.From(ctx.Err())
 	}
-	w.submit(j)
+	if r := w.standIn(j); r == nil {
+		w.submit(j)
+	} else if err := w.attempt(ctx, r, j); err == nil {
+		w.stepAside(nil)
+		return nil
+	} else {
+		j = resumption(j, fault.From(err))
+		w.stepAside(j)
+	}
 	select {
 	case <-j.done:
 		return j.err
@@ -91,18 +102,72 @@ func (w *writer) do(ctx context.Context, j *job) error {
 	return because(errUnsure, w.member.client.finder.interrupted(ctx, call{}, nil))
 }
 
+// standIn makes the caller the one who runs, and returns the route, if the writer is idle and the job
+// is no more than one request.
+func (w *writer) standIn(j *job) *route {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	r := w.member.client.finder.current.Load()
+	if r == nil || j.run != nil || w.running || w.dormant || w.member.epoch.Load().ctx.Err() != nil {
+		return nil
+	}
+	w.running = true
+	return r
+}
+
+// attempt sends a job's request once.
+func (w *writer) attempt(ctx context.Context, r *route, j *job) error {
+	m := w.member
+	return w.announce(j.put, j.drop, func(method string, response writeResponse, request func(stamp) proto.Message) error {
+		w.sequence++
+		err := r.invoke(ctx, call{method: method, response: response, request: request(stamp{m.ID(), m.incarnation, m.Epoch(), w.sequence})})
+		if err == nil {
+			m.wrote(response.GetRevision())
+		}
+		return err
+	})
+}
+
+// resumption returns the job that carries a failed attempt through. It must come next, and in the
+// same epoch, to have the same number.
+func resumption(j *job, why *fault.Error) *job {
+	return &job{anyEpoch: true, firm: true, sent: true, done: make(chan struct{}), run: func(w *writer) error {
+		sleep.For(w.member.ctx, respite(why))
+		w.sequence, w.unsure = w.sequence-1, !why.NotApplied()
+		return w.announce(j.put, j.drop, w.write)
+	}}
+}
+
+// stepAside leaves the goroutine the jobs that have come meanwhile, after the first if that is not nil.
+func (w *writer) stepAside(first *job) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.running = false; first != nil {
+		w.queue = slices.Insert(w.queue, 0, first)
+	}
+	w.start()
+}
+
 func (w *writer) submit(j *job) {
 	j.done = make(chan struct{})
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if !w.running {
-		if w.running = w.member.Err() == nil && w.member.client.tasks.start(w.run); !w.running {
-			j.settle(w.member.ended())
-			return
-		}
-	}
 	w.queue = append(w.queue, j)
-	signal(w.wake)
+	w.start()
+}
+
+// start has the queue worked on, or fails its jobs if the membership is over. It needs the mutex.
+func (w *writer) start() {
+	switch {
+	case len(w.queue) == 0:
+	case w.running:
+		signal(w.wake)
+	case w.member.Err() == nil && w.member.client.tasks.start(w.run):
+		w.running = true
+	default:
+		settleAll(w.queue, w.member.ended())
+		w.queue = nil
+	}
 }
 
 // ended is Err for a caller that has seen the membership or its Client end.
@@ -112,30 +177,23 @@ func (m *Membership) ended() error {
 }
 
 func (w *writer) run() {
-	idle := time.NewTimer(writerLinger)
-	defer idle.Stop()
-	for busy := true; ; {
-		select {
-		case <-w.wake:
-			busy = true
-			w.drain()
-			continue
-		case <-idle.C:
-			if w.owing {
-				busy = true
-				w.retryItems()
-			}
-			idle.Reset(writerLinger)
-		case <-w.member.ctx.Done():
-			busy = false
-			w.drain()
-		}
+	for m := w.member; ; {
+		w.drain()
+		owing := w.owing && m.ctx.Err() == nil
 		w.mu.Lock()
-		w.running, busy = busy || len(w.queue) > 0, false
+		w.running = owing || len(w.queue) > 0
 		running := w.running
 		w.mu.Unlock()
 		if !running {
 			return
+		}
+		if owing {
+			select {
+			case <-w.wake:
+			case <-time.After(time.Until(w.retryAt)):
+				w.retryItems()
+			case <-m.ctx.Done():
+			}
 		}
 	}
 }
@@ -149,13 +207,13 @@ func (w *writer) drain() {
 			w.mu.Unlock()
 			return
 		}
-		anyEpoch := w.queue[0].anyEpoch
+		next := w.queue[0]
 		w.mu.Unlock()
 		var err error
-		if !anyEpoch {
+		if !next.anyEpoch {
 			err = w.revive()
 		}
-		if err == nil {
+		if err == nil && !next.sent {
 			_, err = m.client.finder.await(m.ctx)
 		}
 		if m.ctx.Err() != nil {
@@ -205,8 +263,9 @@ type sender func(method string, response writeResponse, request func(stamp) prot
 func (w *writer) send(method string, response writeResponse, request func(stamp) proto.Message) error {
 	m, e := w.member, w.member.epoch.Load()
 	w.sequence++
-	err := m.client.finder.invoke(m.ctx, call{method: method, response: response, patient: true,
+	err := m.client.finder.invoke(m.ctx, call{method: method, response: response, patient: true, unsure: w.unsure,
 		request: request(stamp{m.ID(), m.incarnation, e.number, w.sequence})})
+	w.unsure = false
 	if err == nil {
 		m.wrote(response.GetRevision())
 		return nil
