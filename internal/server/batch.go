@@ -64,7 +64,6 @@ type batchCall struct {
 	request rpc.Message
 	weight  int64
 	ticket  ticket
-	reply   pb.Reply
 }
 
 func (s *clusterService) Batch(stream pb.Cluster_BatchServer) error {
@@ -219,19 +218,19 @@ func (j job) run() {
 	if len(j.calls) > 1 {
 		ctx = sharingBarrier(ctx)
 	}
-	replies := make([]*pb.Reply, 0, len(j.calls))
+	replies, slab := make([]*pb.Reply, len(j.calls)), make([]pb.Reply, len(j.calls))
 	for i := range j.calls {
-		c := &j.calls[i]
+		c, reply := &j.calls[i], &slab[i]
 		response, err := b.invoke(ctx, c)
-		if c.reply.Id = c.wire.Id; err == nil {
-			c.reply.Response, err = response.(rpc.Message).MarshalVT()
+		if reply.Id = c.wire.Id; err == nil {
+			reply.Response, err = response.(rpc.Message).MarshalVT()
 		}
 		if err != nil {
-			c.reply.Error = encodeError(err)
+			reply.Error = encodeError(err)
 		}
 		c.ticket.give()
-		b.visit.conn.Queue(bulk(&c.reply))
-		replies, weight = append(replies, &c.reply), weight+c.weight
+		b.visit.conn.Queue(bulk(reply))
+		replies[i], weight = reply, weight+c.weight
 	}
 	j.frame.release()
 	b.reply(weight, replies...)
