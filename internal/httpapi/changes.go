@@ -64,7 +64,11 @@ func (c changes) stream(w http.ResponseWriter, r *http.Request) error {
 }
 
 func sendPage(w http.ResponseWriter, page *pb.FetchResponse) error {
-	if _, err := fmt.Fprintf(w, "id: %s\ndata: %s\n", page.Cursor, encode(page)); err != nil {
+	line, err := encode(page)
+	if err != nil {
+		return err
+	}
+	if _, err := fmt.Fprintf(w, "id: %s\ndata: %s\n", page.Cursor, line); err != nil {
 		return err
 	}
 	return http.NewResponseController(w).Flush()

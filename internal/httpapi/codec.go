@@ -2,6 +2,7 @@ package httpapi
 
 import (
 	"bytes"
+	"encoding/json"
 	"fmt"
 	"io"
 	"net/http"
@@ -16,7 +17,10 @@ import (
 )
 
 // encode returns a message as one line of JSON, with its zero values.
-func encode(m proto.Message) []byte { return append(apijson.Append(make([]byte, 0, 512), m), '\n') }
+func encode(m proto.Message) ([]byte, error) {
+	line, err := apijson.Marshal(m)
+	return append(line, '\n'), err
+}
 
 // decode reads a whole body, which may be empty, and refuses unknown fields.
 func decode(body []byte, m proto.Message) error {
@@ -43,7 +47,7 @@ func fieldNames(m proto.Message) string {
 // codec is encode and decode for the gateway, whatever content type a request claims.
 type codec struct{ runtime.JSONPb }
 
-func (*codec) Marshal(v any) ([]byte, error) { return encode(v.(proto.Message)), nil }
+func (*codec) Marshal(v any) ([]byte, error) { return encode(v.(proto.Message)) }
 
 func (*codec) NewDecoder(r io.Reader) runtime.Decoder {
 	return runtime.DecoderFunc(func(v any) error { return decode(bodyOf(r), v.(proto.Message)) })
@@ -56,4 +60,13 @@ func writeJSON(w http.ResponseWriter, status int, body []byte) {
 	w.WriteHeader(status)
 	// An error means that the client has gone.
 	_, _ = w.Write(body)
+}
+
+// writeValue answers with a value that is no protobuf message.
+func writeValue(w http.ResponseWriter, value any) error {
+	body, err := json.Marshal(value)
+	if err == nil {
+		writeJSON(w, http.StatusOK, append(body, '\n'))
+	}
+	return err
 }

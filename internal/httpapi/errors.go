@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"net/http"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/grpc-ecosystem/grpc-gateway/v2/runtime"
@@ -45,10 +46,12 @@ func writeWrongMethod(w http.ResponseWriter, r *http.Request) {
 
 func errorBody(e *fault.Error) []byte {
 	body := &pb.HttpError{
-		Reason: string(e.Reason), Message: e.Message, Leader: e.Leader, NotApplied: e.NotApplied(),
+		Reason: string(e.Reason), Message: strings.ToValidUTF8(e.Message, "\uFFFD"), Leader: e.Leader, NotApplied: e.NotApplied(),
 	}
 	if e.RetryAfter > 0 {
 		body.RetryAfter = durationpb.New(e.RetryAfter)
 	}
-	return encode(body)
+	// Only text that is not UTF-8 could fail.
+	encoded, _ := encode(body)
+	return encoded
 }

@@ -9,7 +9,6 @@ import (
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/rollcall/rollcall/internal/apijson"
 	"github.com/rollcall/rollcall/internal/fault"
 	"github.com/rollcall/rollcall/membership"
 	pb "github.com/rollcall/rollcall/proto/rollcall/v1"
@@ -119,10 +118,21 @@ func (k ksqlDB) renew(ctx context.Context, lookup *pb.GetMemberRequest, position
 
 // clusterStatus lists every member, however it joined, since they are all one cluster.
 func (k ksqlDB) clusterStatus(w http.ResponseWriter, r *http.Request) error {
-	body := []byte(`{"clusterStatus":{`)
-	if err := eachMember(r, k.cluster, func(m *pb.Member) { body = append(appendHostStatus(apijson.Roomy(body), m), ',') }); err != nil {
+	type hostStatus struct {
+		Alive        bool     `json:"hostAlive"`
+		LastUpdateMs int64    `json:"lastStatusUpdateMs"`
+		Queries      struct{} `json:"activeStandbyPerQuery"`
+		Lags         hostLags `json:"hostStoreLags"`
+	}
+	hosts := map[string]*hostStatus{}
+	if err := eachMember(r, k.cluster, func(m *pb.Member) {
+		status := &hostStatus{Alive: m.State == pb.MemberState_MEMBER_STATE_ALIVE, LastUpdateMs: m.LastHeard.AsTime().UnixMilli(), Lags: noLags}
+		if status.Alive {
+			status.Lags = lagsOf(m.Positions)
+		}
+		hosts[m.Id] = status
+	}); err != nil {
 		return err
 	}
-	writeJSON(w, http.StatusOK, append(apijson.Close(body, '}'), "}\n"...))
-	return nil
+	return writeValue(w, map[string]any{"clusterStatus": hosts})
 }

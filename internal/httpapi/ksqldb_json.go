@@ -10,8 +10,6 @@ import (
 	"time"
 
 	"github.com/rollcall/rollcall/bootstrap"
-	"github.com/rollcall/rollcall/internal/apijson"
-	pb "github.com/rollcall/rollcall/proto/rollcall/v1"
 )
 
 // A host is host:port. ksqlDB has written it both as that string and as an object.
@@ -60,18 +58,8 @@ const (
 	updateTimePosition = "updateTimeMs"
 )
 
-// appendHostStatus appends a member as an entry of /clusterStatus.
-func appendHostStatus(b []byte, m *pb.Member) []byte {
-	alive := m.State == pb.MemberState_MEMBER_STATE_ALIVE
-	b = strconv.AppendBool(append(apijson.AppendString(b, m.Id), `:{"hostAlive":`...), alive)
-	b = strconv.AppendInt(append(b, `,"lastStatusUpdateMs":`...), m.LastHeard.AsTime().UnixMilli(), 10)
-	b = append(b, `,"activeStandbyPerQuery":{},"hostStoreLags":`...)
-	if _, reported := m.Positions[updateTimePosition]; !alive || !reported {
-		return append(b, `{"stateStoreLags":{},"updateTimeMs":0}}`...)
-	}
-	lags, _ := json.Marshal(lagsOf(m.Positions)) // Maps of numbers cannot fail.
-	return append(append(b, lags...), '}')
-}
+// noLags is shared, and never written to.
+var noLags = hostLags{Stores: map[string]*storeLags{}}
 
 func (l *hostLags) positions() map[string]int64 {
 	positions := map[string]int64{updateTimePosition: l.UpdateTimeMs}
@@ -90,9 +78,13 @@ func (l *hostLags) positions() map[string]int64 {
 	return positions
 }
 
-// lagsOf is the reverse of positions.
+// lagsOf is the reverse of positions. Positions that are no such report give an empty one.
 func lagsOf(positions map[string]int64) hostLags {
-	lags := hostLags{Stores: map[string]*storeLags{}, UpdateTimeMs: positions[updateTimePosition]}
+	updated, reported := positions[updateTimePosition]
+	if !reported {
+		return noLags
+	}
+	lags := hostLags{Stores: map[string]*storeLags{}, UpdateTimeMs: updated}
 	for name, current := range positions {
 		slash := strings.LastIndexByte(name, '/')
 		partition, err := strconv.ParseInt(name[slash+1:], 10, 32)
@@ -100,8 +92,7 @@ func lagsOf(positions map[string]int64) hostLags {
 			continue
 		}
 		p := partitionLag{Current: current, End: positions[name+endSuffix]}
-		var own bool
-		if p.Lag, own = positions[name+lagSuffix]; !own {
+		if p.Lag, reported = positions[name+lagSuffix]; !reported {
 			p.Lag = p.behind()
 		}
 		store := lags.Stores[name[:slash]]

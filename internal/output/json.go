@@ -12,15 +12,17 @@ import (
 )
 
 // marshal returns the message as HTTP would, with more escapes for a terminal's sake.
-func marshal(m proto.Message) string { return harmless(apijson.Append(nil, m)) }
-
-func harmless(text []byte) string {
-	return escape(string(text), func(r rune) string { return fmt.Sprintf(`\u%04x`, r) })
+func marshal(m proto.Message) (string, error) {
+	line, err := apijson.Marshal(m)
+	return escape(string(line), func(r rune) string { return fmt.Sprintf(`\u%04x`, r) }), err
 }
 
 // JSON writes a message as one line.
 func JSON(w io.Writer, m proto.Message) error {
-	_, err := fmt.Fprintln(w, marshal(m))
+	text, err := marshal(m)
+	if err == nil {
+		_, err = fmt.Fprintln(w, text)
+	}
 	return err
 }
 
@@ -46,13 +48,15 @@ func (l *JSONList) Page(page proto.Message, last bool) error {
 		_, _ = l.w.WriteString(opening) // The writer keeps its first error for Flush.
 	}
 	list := m.Get(field).List()
-	var entry []byte
 	for i := range list.Len() {
-		entry = apijson.Append(entry[:0], list.Get(i).Message().Interface())
+		entry, err := marshal(list.Get(i).Message().Interface())
+		if err != nil {
+			return err
+		}
 		if l.entries++; l.entries > 1 {
 			_ = l.w.WriteByte(',')
 		}
-		_, _ = l.w.WriteString(harmless(entry))
+		_, _ = l.w.WriteString(entry)
 	}
 	if last {
 		rest := m.New()
@@ -61,7 +65,11 @@ func (l *JSONList) Page(page proto.Message, last bool) error {
 				rest.Set(other, value)
 			}
 		}
-		_, _ = l.w.WriteString(strings.TrimPrefix(marshal(rest.Interface()), opening) + "\n")
+		text, err := marshal(rest.Interface())
+		if err != nil {
+			return err
+		}
+		_, _ = l.w.WriteString(strings.TrimPrefix(text, opening) + "\n")
 	}
 	return l.w.Flush()
 }
