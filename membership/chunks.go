@@ -221,7 +221,7 @@ func (c *chunker) itemsByMember(at Place, add func(Item) bool) {
 }
 
 func (c *chunker) roles(at Place) {
-	c.state.scanRoles(c.filter.Prefix, at.Key, func(r roleRecord) bool {
+	c.state.scanRolesOf(c.filter.Candidate, c.filter.Prefix, at.Key, func(r roleRecord) bool {
 		if !c.filter.hasRole(r.role) {
 			return true
 		}

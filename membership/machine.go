@@ -65,9 +65,7 @@ type Machine struct {
 	// credentials holds those of each link that has any.
 	credentials btree.Map[string, *pb.LinkCredentials]
 
-	// Indexes, rebuilt from the state: each member's candidacies, and the vacant roles that wait
-	// for a judgement.
-	campaigns map[string]*btree.Set[string]
+	// vacancies, rebuilt from the state, holds the vacant roles that wait for a judgement.
 	vacancies btree.Set[string]
 
 	// The command being applied.
@@ -80,7 +78,7 @@ type Machine struct {
 
 // NewMachine returns the machine of a new cluster.
 func NewMachine() *Machine {
-	return &Machine{state: NewState(), ledgers: new(btree.Map[string, *ledger]), campaigns: map[string]*btree.Set[string]{}}
+	return &Machine{state: NewState(), ledgers: new(btree.Map[string, *ledger])}
 }
 
 // State returns the machine's own state, which only Apply may change.

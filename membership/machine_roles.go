@@ -4,8 +4,6 @@ import (
 	"iter"
 	"slices"
 
-	"github.com/tidwall/btree"
-
 	"github.com/rollcall/rollcall/internal/fault"
 	storepb "github.com/rollcall/rollcall/proto/rollcall/store/v1"
 	pb "github.com/rollcall/rollcall/proto/rollcall/v1"
@@ -20,21 +18,17 @@ func (m *Machine) role(name string) *pb.Role {
 // candidacies yields, in order of name, the roles that the member stood for when it was called.
 func (m *Machine) candidacies(id string) iter.Seq[*pb.Role] {
 	return func(yield func(*pb.Role) bool) {
-		if names := m.campaigns[id]; names != nil {
-			for _, name := range names.Keys() {
-				if !yield(m.role(name)) {
-					return
-				}
+		var names []string
+		m.state.scanRolesOf(id, "", "", func(r roleRecord) bool {
+			names = append(names, r.role.Name)
+			return true
+		})
+		for _, name := range names {
+			if !yield(m.role(name)) {
+				return
 			}
 		}
 	}
-}
-
-func (m *Machine) indexCandidacy(id, role string) {
-	if m.campaigns[id] == nil {
-		m.campaigns[id] = new(btree.Set[string])
-	}
-	m.campaigns[id].Insert(role)
 }
 
 func (m *Machine) indexVacancy(role *pb.Role) {
@@ -103,7 +97,6 @@ func (m *Machine) campaign(member *pb.Member, r *pb.CampaignRequest) Result {
 		} else {
 			role.Candidates = append(role.Candidates, candidate)
 		}
-		m.indexCandidacy(member.Id, role.Name)
 		m.fill(role, "")
 		if old.data != "" { // The role may have entered a filter.
 			m.putRoleData(role.Name, old.data)
@@ -185,9 +178,6 @@ func (m *Machine) stepDown(role *pb.Role, member *pb.Member, positions map[strin
 	} else {
 		c := m.step()
 		c.Withdrawals = append(c.Withdrawals, &pb.Withdrawal{Role: role.Name, MemberId: member.Id})
-		if m.campaigns[member.Id].Delete(role.Name); m.campaigns[member.Id].Len() == 0 {
-			delete(m.campaigns, member.Id)
-		}
 	}
 	role.HighestPosition = max(role.HighestPosition, positions[role.Position])
 	if role.Primary != member.Id {

@@ -13,6 +13,7 @@ import (
 
 	storepb "github.com/rollcall/rollcall/proto/rollcall/store/v1"
 	pb "github.com/rollcall/rollcall/proto/rollcall/v1"
+	"github.com/rollcall/rollcall/test/canonical"
 )
 
 func TestMain(m *testing.M) {
@@ -132,8 +133,10 @@ func TestFollowerUnderAnyFilterEqualsTheMachine(t *testing.T) {
 
 func checkRoles(t *rapid.T, state *State) {
 	held := map[string]int{}
+	standing := 0
 	for role := range state.Roles("", "") {
 		held[role.Primary]++
+		standing += len(role.Candidates)
 		for _, c := range role.Candidates {
 			m := state.Member(c.MemberId)
 			if !Live(m) || m.Epoch != c.Epoch || role.Primary == "" && role.Position == "" && Routable(m) {
@@ -144,10 +147,19 @@ func checkRoles(t *rapid.T, state *State) {
 			t.Fatalf("role %v", role)
 		}
 	}
+	indexed := 0
 	for m := range state.Members("", "") {
+		for role := range state.RolesOf(m.Id, "", "") {
+			if indexed++; Candidacy(role, m.Id) == nil {
+				t.Fatalf("%s is indexed as a candidate for %v", m.Id, role)
+			}
+		}
 		if state.rolesHeld(m.Id) != held[m.Id] {
 			t.Fatalf("%s holds %d roles, and counts %d", m.Id, held[m.Id], state.rolesHeld(m.Id))
 		}
+	}
+	if indexed != standing || state.candidacies.Len() != standing {
+		t.Fatalf("there are %d candidacies; %d are indexed, and members find %d", standing, state.candidacies.Len(), indexed)
 	}
 }
 
@@ -169,8 +181,7 @@ func TestSnapshotAndTheRestOfTheLogEqualAFullReplay(t *testing.T) {
 		if !bytes.Equal(w.snapshot(), (&world{t: t, machine: twin}).snapshot()) {
 			t.Fatal("the restored machine went another way")
 		}
-		var got bytes.Buffer
-		if err := late(&got); err != nil || !bytes.Equal(got.Bytes(), want) {
+		if got, err := canonical.Snapshot(late); err != nil || !bytes.Equal(got, want) {
 			t.Fatalf("later commands reached a snapshot that was taken before them (%v)", err)
 		}
 	})

@@ -10,7 +10,6 @@ import (
 
 	"google.golang.org/protobuf/encoding/protodelim"
 	"google.golang.org/protobuf/encoding/protowire"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/rollcall/rollcall/internal/fault"
 	storepb "github.com/rollcall/rollcall/proto/rollcall/store/v1"
@@ -27,7 +26,8 @@ const (
 )
 
 // Snapshot captures the machine in constant time, and counts as a write to it. The function that
-// it returns may run concurrently with later commands. Equal machines write equal bytes.
+// it returns may run concurrently with later commands. Equal machines write equal records, though
+// not equal bytes: maps come in any order.
 func (m *Machine) Snapshot() func(io.Writer) error {
 	state, ledgers := m.state.Freeze(), m.ledgers.Copy()
 	m.generation++
@@ -36,8 +36,10 @@ func (m *Machine) Snapshot() func(io.Writer) error {
 	return func(w io.Writer) (err error) {
 		var encoded []byte
 		write := func(record *storepb.SnapshotRecord) bool {
-			if err == nil {
-				encoded, err = appendRecord(encoded[:0], record)
+			if size := record.SizeVT(); err == nil {
+				encoded = protowire.AppendVarint(encoded[:0], uint64(size))
+				encoded = slices.Grow(encoded, size)[:len(encoded)+size]
+				_, err = record.MarshalToSizedBufferVT(encoded)
 			}
 			if err == nil {
 				_, err = w.Write(encoded)
@@ -66,19 +68,6 @@ func (m *Machine) Snapshot() func(io.Writer) error {
 		write(&storepb.SnapshotRecord{Record: &storepb.SnapshotRecord_End{End: true}})
 		return err
 	}
-}
-
-// appendRecord adds a record after its length. The faster encoder writes maps in any order, so it
-// gets only items, events and ledgers, which have none.
-func appendRecord(buf []byte, record *storepb.SnapshotRecord) ([]byte, error) {
-	size := record.SizeVT()
-	buf = slices.Grow(protowire.AppendVarint(buf, uint64(size)), size)
-	if chunk := record.GetState(); record.GetLedgers() == nil && (chunk == nil || KindsOf(chunk)&^(KindItems|KindEvents) != 0) {
-		return proto.MarshalOptions{Deterministic: true}.MarshalAppend(buf, record)
-	}
-	buf = buf[:len(buf)+size]
-	_, err := record.MarshalToSizedBufferVT(buf)
-	return buf, err
 }
 
 func (l *ledger) proto(id string) *storepb.Ledger {
@@ -147,9 +136,6 @@ func (m *Machine) checkLedgers() error {
 func (m *Machine) reindex() {
 	m.state.scanRoles("", "", func(r roleRecord) bool {
 		m.indexVacancy(r.role)
-		for _, c := range r.role.Candidates {
-			m.indexCandidacy(c.MemberId, r.role.Name)
-		}
 		return true
 	})
 }

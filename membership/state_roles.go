@@ -40,11 +40,7 @@ func (s *State) Role(name string) *pb.Role {
 func (s *State) RoleCount() int { return s.roles.Len() }
 
 // Roles yields the roles whose names have the prefix, with their data, in order of name from "from" on.
-func (s *State) Roles(prefix, from string) iter.Seq[*pb.Role] {
-	return func(yield func(*pb.Role) bool) {
-		s.scanRoles(prefix, from, func(r roleRecord) bool { return yield(r.whole()) })
-	}
-}
+func (s *State) Roles(prefix, from string) iter.Seq[*pb.Role] { return s.RolesOf("", prefix, from) }
 
 func (s *State) scanRoles(prefix, from string, yield func(roleRecord) bool) {
 	s.roles.Ascend(max(prefix, from), func(name string, r roleRecord) bool {
@@ -82,6 +78,7 @@ func (s *State) replaceRole(name string, old, next roleRecord) {
 		s.countRole(before, -1)
 		s.countRole(after, 1)
 	}
+	s.indexCandidates(name, old.role.GetCandidates(), next.role.GetCandidates())
 	if next.role == nil {
 		s.roles.Delete(name)
 	} else {

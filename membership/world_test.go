@@ -12,6 +12,7 @@ import (
 	"github.com/rollcall/rollcall/internal/fault"
 	storepb "github.com/rollcall/rollcall/proto/rollcall/store/v1"
 	pb "github.com/rollcall/rollcall/proto/rollcall/v1"
+	"github.com/rollcall/rollcall/test/canonical"
 )
 
 const (
@@ -244,11 +245,11 @@ func (w *world) primary(role, want string) {
 }
 
 func (w *world) snapshot() []byte {
-	var out bytes.Buffer
-	if err := w.machine.Snapshot()(&out); err != nil {
+	out, err := canonical.Snapshot(w.machine.Snapshot())
+	if err != nil {
 		w.t.Fatalf("%v", err)
 	}
-	return out.Bytes()
+	return out
 }
 
 func dump(s *State, f Filter) (out []byte) {

@@ -230,8 +230,8 @@ func (s *clusterService) ListRoles(ctx context.Context, request *pb.ListRolesReq
 	filter := &pb.Filter{Prefix: request.Prefix, Candidate: request.Member}
 	l, err := page(ctx, s.node, request, filter, func(state *membership.State, from place) iter.Seq2[place, *pb.Role] {
 		return func(yield func(place, *pb.Role) bool) {
-			for role := range state.Roles(request.Prefix, from.key) {
-				if (request.Member == "" || membership.Candidacy(role, request.Member) != nil) && !yield(place{key: role.Name}, role) {
+			for role := range state.RolesOf(request.Member, request.Prefix, from.key) {
+				if !yield(place{key: role.Name}, role) {
 					return
 				}
 			}

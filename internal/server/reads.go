@@ -125,24 +125,28 @@ func (s *clusterService) GetRevision(ctx context.Context, _ *pb.GetRevisionReque
 	return &pb.GetRevisionResponse{Revision: r.feed.Revision()}, nil
 }
 
+// GetStatus reads a frozen state, since there may be as many groups as members.
 func (s *clusterService) GetStatus(ctx context.Context, request *pb.GetStatusRequest) (*pb.GetStatusResponse, error) {
-	return readState(ctx, s.node, request.Stale, func(own *membership.State, age *durationpb.Duration) (*pb.GetStatusResponse, error) {
-		state, err := own.Mirror(request.Link)
-		if err != nil {
-			return nil, err
-		}
-		r := s.node.role.Load()
-		status := &pb.GetStatusResponse{ClusterId: r.ClusterID, LeaderId: -1, Revision: own.Revision(), Age: age,
-			Items: uint64(state.ItemCount()), Roles: uint64(state.RoleCount()), Members: &pb.MemberCounts{}, Groups: map[string]*pb.MemberCounts{}}
-		if r.Leader != nil {
-			status.LeaderId, status.Term, status.Address = r.Leader.LeaderId, r.Leader.Term, r.Leader.Address
-		}
-		for group, counts := range state.Groups() {
-			status.Groups[group] = addCounts(&pb.MemberCounts{}, counts)
-			addCounts(status.Members, counts)
-		}
-		return status, nil
-	})
+	r, age, err := s.node.readable(ctx, request.Stale)
+	if err != nil {
+		return nil, err
+	}
+	own := r.feed.Freeze()
+	state, err := own.Mirror(request.Link)
+	if err != nil {
+		return nil, err
+	}
+	r = s.node.role.Load()
+	status := &pb.GetStatusResponse{ClusterId: r.ClusterID, LeaderId: -1, Revision: own.Revision(), Age: age,
+		Items: uint64(state.ItemCount()), Roles: uint64(state.RoleCount()), Members: &pb.MemberCounts{}, Groups: map[string]*pb.MemberCounts{}}
+	if r.Leader != nil {
+		status.LeaderId, status.Term, status.Address = r.Leader.LeaderId, r.Leader.Term, r.Leader.Address
+	}
+	for group, counts := range state.Groups() {
+		status.Groups[group] = addCounts(&pb.MemberCounts{}, counts)
+		addCounts(status.Members, counts)
+	}
+	return status, nil
 }
 
 func addCounts(sum *pb.MemberCounts, counts membership.Counts) *pb.MemberCounts {

@@ -12,6 +12,7 @@ import (
 	"github.com/rollcall/rollcall/membership"
 	pb "github.com/rollcall/rollcall/proto/rollcall/v1"
 	"github.com/rollcall/rollcall/raftnode"
+	"github.com/rollcall/rollcall/test/canonical"
 	"github.com/rollcall/rollcall/test/jepsen/history"
 	"github.com/rollcall/rollcall/test/jepsen/model"
 	"github.com/rollcall/rollcall/test/jepsen/rig"
@@ -79,12 +80,13 @@ func replay(n *node, revision uint64) (history.Replica, error) {
 		return history.Replica{}, err
 	}
 	defer dir.Close()
-	machine, hash := boundedReplica{replica.New(n.ID, replayFeedBytes), revision}, sha256.New()
+	machine := boundedReplica{replica.New(n.ID, replayFeedBytes), revision}
+	var snapshot []byte
 	if _, err = raftnode.Replay(dir, machine); err == nil {
-		err = machine.Snapshot()(hash)
+		snapshot, err = canonical.Snapshot(machine.Snapshot())
 	}
 	record := recordOf(machine.Feed().Freeze())
-	return history.Replica{Node: n.ID, Revision: record.Revision, Digest: record.Digest(""), Bytes: fmt.Sprintf("%x", hash.Sum(nil))}, err
+	return history.Replica{Node: n.ID, Revision: record.Revision, Digest: record.Digest(""), Bytes: fmt.Sprintf("%x", sha256.Sum256(snapshot))}, err
 }
 
 // recordOf copies a state into the model.
