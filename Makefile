@@ -1,6 +1,7 @@
 TOOLS := bin/tools
-# gRPC's tracing is not used, and keeps the linker from dropping any unused method.
-BUILD_TAGS := grpcnotrace
+# These leave out what a node does not use, and 4 MB of its memory: gRPC's tracing, which keeps the
+# linker from dropping any unused method, and net/http's own HTTP/2.
+BUILD_TAGS := grpcnotrace,nethttpomithttp2
 
 .PHONY: build dev bench test jepsen jepsen-mutants test-tools lint proto check-generated test-grpcurl acceptance saturation test-prometheus test-dashboard lint-dashboard
 
