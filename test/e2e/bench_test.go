@@ -174,13 +174,14 @@ func BenchmarkAcceptVoterChanges(b *testing.B) {
 	measure(b, harness.Options{Voters: 1}, func(c *harness.Cluster) { reportTime(b, "longest-write-gap", outgrow(b, c)) })
 }
 
-// Goal: a leader's death costs none of 50,000 members its epoch.
+// Goal: a leader's death costs none of 50,000 members its epoch or its items.
 func BenchmarkAcceptLargeFleet(b *testing.B) {
 	measure(b, harness.Options{}, func(c *harness.Cluster) {
 		const timeout = 20 * time.Second
 		start := time.Now()
 		f := joinFleet(b, c, 50_000, client.Member{Group: "fleet", SessionTimeout: timeout})
 		reportTime(b, "join", time.Since(start))
+		reportTime(b, "announce", announceAll(b, f, *itemCount))
 		writes := startLoad(b, c, 1)
 		f.harm(b) // Every member has begun to beat.
 		old, term := c.Leader(), status(b, f.reader).Term
@@ -191,5 +192,8 @@ func BenchmarkAcceptLargeFleet(b *testing.B) {
 		writes.finish(b)
 		reportTime(b, "longest-write-gap", writes.longestGap(start))
 		reportHarm(b, f, term+1)
+		if got := status(b, f.reader).Items; got < uint64(*itemCount/len(f.members)*len(f.members)) {
+			b.Errorf("%d items are left", got)
+		}
 	})
 }

@@ -135,7 +135,7 @@ func announceAll(t testing.TB, f *fleet, total int) (took time.Duration) {
 		shares[i] = segments(i, total/len(shares))
 	}
 	ctx, start := within(t, 10*harness.Patience), time.Now()
-	inParallel(t, len(shares), len(shares), func(i int) error { return f.members[i].Announce(ctx, shares[i]...) })
+	inParallel(t, min(len(shares), 256), len(shares), func(i int) error { return f.members[i].Announce(ctx, shares[i]...) })
 	return time.Since(start)
 }
 
