@@ -1,12 +1,16 @@
 TOOLS := bin/tools
-# These leave out what a node does not use, and 4 MB of its memory: gRPC's tracing, which keeps the
+# These tags leave out what a node does not use, and 4 MB of its memory: gRPC's tracing, which keeps the
 # linker from dropping any unused method, and net/http's own HTTP/2.
-BUILD_TAGS := grpcnotrace,nethttpomithttp2
+build install dist test test-tools jepsen jepsen-mutants acceptance saturation overload wide churn: \
+	export GOFLAGS := $(GOFLAGS) -tags=grpcnotrace,nethttpomithttp2
 
-.PHONY: build dev bench test jepsen jepsen-mutants test-tools lint proto check-generated test-grpcurl acceptance saturation test-prometheus test-dashboard lint-dashboard
+.PHONY: build install dev bench test jepsen jepsen-mutants test-tools lint proto check-generated test-grpcurl acceptance saturation test-prometheus test-dashboard lint-dashboard
 
 build:
-	CGO_ENABLED=0 go build -tags $(BUILD_TAGS) -o bin/controller ./cmd/controller
+	CGO_ENABLED=0 go build -o bin/controller ./cmd/controller
+
+install:
+	CGO_ENABLED=0 go install ./cmd/controller
 
 dev: build
 	bin/controller dev
@@ -105,7 +109,7 @@ DIST ?= dist
 dist:
 	mkdir -p "$(DIST)"
 	for platform in $(PLATFORMS); do \
-		CGO_ENABLED=0 GOOS=$${platform%-*} GOARCH=$${platform#*-} go build -tags $(BUILD_TAGS) -trimpath -o "$(DIST)/controller-$$platform" \
+		CGO_ENABLED=0 GOOS=$${platform%-*} GOARCH=$${platform#*-} go build -trimpath -o "$(DIST)/controller-$$platform" \
 			-ldflags "-s -w -X $$(go list -m)/internal/version.release=$(VERSION)" ./cmd/controller || exit; \
 	done
 	cd "$(DIST)" && $(if $(shell command -v sha256sum),sha256sum,shasum -a 256) $(addprefix controller-,$(PLATFORMS)) > SHA256SUMS

@@ -58,6 +58,8 @@ type call struct {
 	patient bool
 	// unsure is set once an attempt at a write may have taken effect.
 	unsure bool
+	// over, if not nil, ends an attempt as the context does.
+	over <-chan struct{}
 	// sent, if not nil, is set to when the last attempt began.
 	sent *time.Time
 }
@@ -85,7 +87,7 @@ func (f *finder) invoke(ctx context.Context, c call) error {
 
 func (r *route) invoke(ctx context.Context, c call) error {
 	r.begin()
-	err := r.pipe.Invoke(ctx, c.method, c.request, c.response)
+	err := r.pipe.InvokeUntil(ctx, c.over, c.method, c.request, c.response)
 	r.end(err == nil || ctx.Err() == nil)
 	return err
 }

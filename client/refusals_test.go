@@ -114,4 +114,9 @@ func TestAWriteKeepsItsNumberWhenItsCallerGivesUpOrIsCutOff(t *testing.T) {
 	fourth := announce(ctx, "fourth")
 	expect("fourth", 4).succeed(t)
 	ok(t, receive(t, fourth))
+
+	last := announce(t.Context(), "last")
+	expect("last", 5)
+	fails(t, m.Leave(brief(t, 10*time.Millisecond)), context.DeadlineExceeded)
+	fails(t, receive(t, last), client.ErrLeft)
 }

@@ -120,7 +120,8 @@ func (w *writer) attempt(ctx context.Context, r *route, j *job) error {
 	m := w.member
 	return w.announce(j.put, j.drop, func(method string, response writeResponse, request func(stamp) proto.Message) error {
 		w.sequence++
-		err := r.invoke(ctx, call{method: method, response: response, request: request(stamp{m.ID(), m.incarnation, m.Epoch(), w.sequence})})
+		err := r.invoke(ctx, call{method: method, response: response, over: m.ctx.Done(),
+			request: request(stamp{m.ID(), m.incarnation, m.Epoch(), w.sequence})})
 		if err == nil {
 			m.wrote(response.GetRevision())
 		}

@@ -40,7 +40,7 @@ func (u *upstream) reach(ctx context.Context, pinned string) error {
 		}
 		u.client, err = client.New(u.addresses, client.WithClusterID(pinned), client.WithTLS(secure), client.WithToken(u.credentials.GetToken()),
 			client.WithRequestTimeout(u.RequestTimeout), client.WithRetryBackoff(u.RetryBackoff),
-			client.WithDialOptions(grpc.WithDefaultCallOptions(grpc.ForceCodecV2(rpc.StandardCodec))))
+			client.WithDialOptions(grpc.WithDefaultCallOptions(grpc.ForceCodecV2(rpc.WaryCodec))))
 		if err != nil {
 			return err
 		}

@@ -1,6 +1,7 @@
 package rpc
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"runtime"
@@ -84,6 +85,11 @@ func (p *Pipe) Close() {
 
 // Invoke makes one call. Call options have no effect.
 func (p *Pipe) Invoke(ctx context.Context, method string, request, response any, _ ...grpc.CallOption) error {
+	return p.InvokeUntil(ctx, nil, method, request, response)
+}
+
+// InvokeUntil is Invoke for a call that is also given up when a channel is closed.
+func (p *Pipe) InvokeUntil(ctx context.Context, over <-chan struct{}, method string, request, response any) error {
 	in, inOK := request.(Message)
 	out, outOK := response.(Message)
 	if !inOK || !outOK {
@@ -103,6 +109,8 @@ func (p *Pipe) Invoke(ctx context.Context, method string, request, response any,
 		case p.slots <- struct{}{}:
 		case <-ctx.Done():
 			return fault.From(ctx.Err())
+		case <-over:
+			return fault.From(context.Canceled)
 		}
 	}
 	defer func() { <-p.slots }()
@@ -123,12 +131,13 @@ func (p *Pipe) Invoke(ctx context.Context, method string, request, response any,
 		}
 		return err
 	case <-ctx.Done():
-		p.mu.Lock()
-		c.abandoned = true
-		delete(p.sent, c.wire.Id)
-		p.mu.Unlock()
-		return fault.From(ctx.Err())
+	case <-over:
 	}
+	p.mu.Lock()
+	c.abandoned = true
+	delete(p.sent, c.wire.Id)
+	p.mu.Unlock()
+	return fault.From(cmp.Or(ctx.Err(), context.Canceled))
 }
 
 // CheckSize refuses a request of more than MaxRequestBytes.

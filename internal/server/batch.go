@@ -156,7 +156,7 @@ func (m *method) decode(encoded []byte) (rpc.Message, error) {
 		return nil, err
 	}
 	request := m.request.New().Interface().(rpc.Message)
-	if err := request.UnmarshalVT(encoded); err != nil {
+	if err := rpc.Decode(encoded, request); err != nil {
 		return nil, fault.Invalid.Errorf("the request for %s cannot be decoded: %v", m.name, err)
 	}
 	return request, nil

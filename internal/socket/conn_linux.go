@@ -71,7 +71,8 @@ func (c *Conn) read(p []byte, size int, pool mem.BufferPool) (*[]byte, int, erro
 	op.Lock()
 	defer op.end()
 	op.bytes, op.count, op.pool = p, size, pool
-	if err := cmp.Or(c.raw.Read(c.tryRead), c.explain("read", op.err)); err != nil {
+	err := c.raw.Read(c.tryRead)
+	if err = cmp.Or(err, c.explain("read", op.err)); err != nil {
 		return nil, 0, err
 	}
 	if op.count == 0 {
@@ -105,8 +106,8 @@ func (c *Conn) Write(p []byte) (int, error) {
 	op.Lock()
 	defer op.end()
 	op.bytes, op.count = p, 0
-	err := cmp.Or(c.raw.Write(c.tryWrite), c.explain("write", op.err))
-	return op.count, err
+	err := c.raw.Write(c.tryWrite)
+	return op.count, cmp.Or(err, c.explain("write", op.err))
 }
 
 func (op *operation) write(fd uintptr) bool {

@@ -52,7 +52,7 @@ func cloneCheckout(t *testing.T) (dir, commit string) {
 func TestInstallFromAClone(t *testing.T) {
 	clone, commit := cloneCheckout(t)
 	bin := t.TempDir()
-	runIn(t, clone, "GOBIN="+bin, "go", "install", "-buildvcs=true", "./cmd/controller")
+	runIn(t, clone, "GOBIN="+bin, "GOFLAGS=-buildvcs=true", "make", "install")
 	mustContain(t, runIn(t, bin, "./controller", "version"), "controller v")
 	mustContain(t, runIn(t, bin, "go", "version", "-m", "controller"), "vcs.revision="+commit)
 }
