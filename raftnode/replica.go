@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"io"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -158,6 +159,10 @@ func (n *Node) sendEarly(previous position, entries []*raft.Log) {
 			})
 		}
 	}
+	// The sync would hold this thread, and the entries would wait for another to wake. One yield
+	// gets them to gRPC's writer, which itself yields once before it sends.
+	runtime.Gosched()
+	runtime.Gosched()
 }
 
 // append sends what the follower lacks of req, in pieces of bounded size. It waits
