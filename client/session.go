@@ -13,6 +13,9 @@ const (
 	// slot is the grid, on the wall clock, that beats keep to. A leader that gets the beats of many
 	// clients at once needs one round of the voters for them all.
 	slot = 50 * time.Millisecond
+	// freshPause is the least time between two requests that only new members are in. The leader
+	// answers no more often than that.
+	freshPause = 10 * time.Millisecond
 	// minSilence is how long a stream may leave a beat unanswered, unless leases are too short for that.
 	minSilence = 300 * time.Millisecond
 )
@@ -33,9 +36,10 @@ type session struct {
 
 	mu      sync.Mutex
 	members map[*Membership]struct{}
-	// fresh members beat at once, so that the leader knows their stream. No other is due before next.
-	fresh []*Membership
-	next  time.Time
+	// fresh members beat at once, or at freshAt, so that the leader knows their stream. No other is
+	// due before next.
+	fresh         []*Membership
+	freshAt, next time.Time
 	// stop ends the goroutine, and is nil while there is none.
 	stop context.CancelFunc
 }
@@ -60,8 +64,10 @@ func (s *session) add(m *Membership, interval time.Duration) {
 		s.tasks.start(func() { s.run(ctx, wake) })
 	}
 	s.members[m], s.fresh = struct{}{}, append(s.fresh, m)
-	s.schedule(m, interval, time.Now())
-	signal(s.wake)
+	next := s.next
+	if s.schedule(m, interval, time.Now()); s.next != next || len(s.fresh) == 1 {
+		signal(s.wake)
+	}
 }
 
 func (s *session) remove(m *Membership) {
@@ -103,7 +109,11 @@ func (s *session) due(ctx context.Context, now time.Time, all bool) (beats []bea
 	if ctx.Err() != nil {
 		return nil, now // The members, if any, are a later goroutine's.
 	}
-	if !all {
+	if !all && len(s.fresh) > 0 {
+		if now.Before(s.freshAt) && s.freshAt.Before(s.next) {
+			return nil, s.freshAt
+		}
+		s.freshAt = now.Add(freshPause)
 		for _, m := range s.fresh {
 			if m.pulse.due.After(now) {
 				beats = append(beats, beat{member: m, interval: m.pulse.interval})

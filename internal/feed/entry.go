@@ -27,7 +27,7 @@ type entry struct {
 }
 
 // entryBytes is about the size of an entry without its encoding.
-const entryBytes = 104
+const entryBytes = 120
 
 // A summary says, without decoding, which readers changes may concern.
 type summary struct {

@@ -7,6 +7,7 @@ package feed
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -46,7 +47,7 @@ func (f *Feed) Write(write func(state *membership.State, publish func(*pb.Change
 	if frozen := f.frozen.Load(); frozen != nil && frozen.Revision() != f.state.Revision() {
 		f.frozen.Store(nil)
 	}
-	f.ring.append(f.fresh, f.state.Revision())
+	f.ring.append(slices.Clone(f.fresh), f.state.Revision())
 	clear(f.fresh)
 	f.fresh = f.fresh[:0]
 }

@@ -65,7 +65,7 @@ func (e *entry) forReader(c *Cursor) *entry {
 }
 
 // after returns the entries that follow a cursor and the head, or false if its holder needs a reset.
-func (f *Feed) after(c Cursor) ([]entry, uint64, bool) {
+func (f *Feed) after(c Cursor) ([]*entry, uint64, bool) {
 	if c.Filter.Link == "" {
 		return f.ring.after(c.Revision)
 	}
@@ -81,7 +81,7 @@ func (f *Feed) after(c Cursor) ([]entry, uint64, bool) {
 	}
 	entries, head, kept := f.ring.after(c.Revision)
 	if translated && !kept { // All that the ring has dropped may be what the reader has had already.
-		kept = slices.ContainsFunc(entries, func(e entry) bool {
+		kept = slices.ContainsFunc(entries, func(e *entry) bool {
 			return e.mirrored != nil && e.mirrored.link == c.Filter.Link && e.mirrored.upstream <= c.Seen.Upstream
 		})
 	}

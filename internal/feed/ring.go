@@ -25,7 +25,7 @@ type ring struct {
 	mu    sync.Mutex
 	floor uint64
 	// entries grows only at its end, so a reader may use a slice of it without the lock.
-	entries []entry
+	entries []*entry
 	// dropped counts bytes that were trimmed but are still held by the array under entries.
 	bytes, dropped int
 	stretchedAt    time.Time
@@ -47,18 +47,20 @@ func (r *ring) restart(revision uint64) {
 	r.wakeAll()
 }
 
+// append keeps the entries' memory.
 func (r *ring) append(entries []entry, head uint64) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	var all summary
-	for _, e := range entries {
+	for i := range entries {
+		e := &entries[i]
 		all.add(e.summary)
+		r.entries = append(r.entries, e)
 		r.bytes += entryBytes + cap(e.encoded)
 	}
 	if len(entries) == 0 && head != r.head.Load() {
 		all.kinds, all.mixed = membership.NodeKinds, true
 	}
-	r.entries = append(r.entries, entries...)
 	r.head.Store(head)
 	for kinds, readers := range r.waiting {
 		if kinds&all.kinds == 0 {
@@ -84,7 +86,7 @@ func (r *ring) trim() {
 		r.floor, r.entries, r.bytes, r.dropped = r.entries[0].revision, r.entries[1:], r.bytes-size, r.dropped+size
 	}
 	if r.dropped > r.limit/4 {
-		r.entries, r.dropped = append(make([]entry, 0, len(r.entries)*3/2), r.entries...), 0
+		r.entries, r.dropped = append(make([]*entry, 0, len(r.entries)*3/2), r.entries...), 0
 		r.wakeAll() // Readers whom nothing concerned must move on before they fall off.
 	}
 }
@@ -124,11 +126,11 @@ func (r *ring) sweep(now time.Time) {
 }
 
 // after returns the entries after a revision and the head, or false if some are gone.
-func (r *ring) after(revision uint64) ([]entry, uint64, bool) {
+func (r *ring) after(revision uint64) ([]*entry, uint64, bool) {
 	r.mu.Lock()
 	entries, floor, head := r.entries, r.floor, r.head.Load()
 	r.mu.Unlock()
-	from, _ := slices.BinarySearchFunc(entries, revision+1, func(e entry, revision uint64) int { return cmp.Compare(e.revision, revision) })
+	from, _ := slices.BinarySearchFunc(entries, revision+1, func(e *entry, revision uint64) int { return cmp.Compare(e.revision, revision) })
 	return entries[from:], head, revision >= floor
 }
 
