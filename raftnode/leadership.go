@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/hashicorp/raft"
+
+	"github.com/rollcall/rollcall/internal/rounds"
 )
 
 // noticeDelay is how long news of a commit may wait for an append to carry it, and a round for
@@ -35,7 +37,7 @@ type Leadership struct {
 	backToBack atomic.Bool
 	noticeDue  atomic.Bool
 
-	rounds        *rounds
+	rounds        *rounds.Rounds
 	round         atomic.Uint64
 	confirmations bell
 	// quickest belongs to the goroutine that runs the rounds.
@@ -69,7 +71,7 @@ func newLeadership(n *Node, term uint64) *Leadership {
 	l := &Leadership{
 		n: n, term: term, started: time.Now(),
 		queue: queue{bell: newBell()}, turn: newTurn(), results: make(chan []any, 1),
-		rounds: newRounds(), confirmations: newBell(),
+		rounds: rounds.New(), confirmations: newBell(),
 	}
 	l.ctx, l.end = context.WithCancel(n.ctx)
 	l.roster.Store(&roster{})
@@ -79,7 +81,7 @@ func newLeadership(n *Node, term uint64) *Leadership {
 
 func (l *Leadership) start() {
 	l.n.spawn(l.commitProposals)
-	l.n.spawn(func() { l.rounds.serve(l.ctx, l.confirmRound) })
+	l.n.spawn(func() { l.rounds.Serve(l.ctx, l.confirmRound) })
 }
 
 // syncRoster is called under the monitor's lock.

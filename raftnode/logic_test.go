@@ -2,10 +2,8 @@ package raftnode
 
 import (
 	"bytes"
-	"context"
 	"slices"
 	"testing"
-	"testing/synctest"
 
 	"github.com/hashicorp/raft"
 	"pgregory.net/rapid"
@@ -75,30 +73,6 @@ func TestEachClassOfCommandHasItsOwnBoundAndAShareOfEveryEntry(t *testing.T) {
 		t.Fatalf("%d commands were left, want %d", left, want)
 	}
 	wantError(t, q.push(proposal{}, true), ErrNotLeader)
-}
-
-func TestACallerNeverJoinsARoundThatHasBegun(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		rs, outcomes, returned := newRounds(), make(chan error), make(chan error, 3)
-		go rs.serve(t.Context(), func() error { return <-outcomes })
-		call := func() {
-			go func() { returned <- rs.join(context.Background()) }()
-			synctest.Wait()
-		}
-		call()
-		call()
-		call()
-		outcomes <- nil
-		synctest.Wait()
-		if len(returned) != 1 {
-			t.Fatalf("the first round served %d callers", len(returned))
-		}
-		must(t, <-returned)
-		outcomes <- ErrNotLeader
-		wantError(t, <-returned, ErrNotLeader)
-		wantError(t, <-returned, ErrNotLeader)
-		wantError(t, rs.join(t.Context()), ErrNotLeader)
-	})
 }
 
 func TestAVoteIsStoredWholeOrNotAtAll(t *testing.T) {

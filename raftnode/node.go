@@ -14,6 +14,7 @@ import (
 	"github.com/hashicorp/raft"
 	"google.golang.org/grpc"
 
+	"github.com/rollcall/rollcall/internal/rounds"
 	peerv1 "github.com/rollcall/rollcall/proto/rollcall/peer/v1"
 )
 
@@ -51,7 +52,7 @@ type Node struct {
 	tracker *tracker
 	elector *elector
 	monitor *monitor
-	reads   *rounds
+	reads   *rounds.Rounds
 	// spell is the latest Leadership, which may not be ready yet, or be over.
 	spell atomic.Pointer[Leadership]
 
@@ -78,7 +79,7 @@ func open(config Config, wrap func(backend) backend) (*Node, error) {
 	n := &Node{
 		crew: newCrew(), config: config, id: config.Dir.Identity().ID,
 		log:   cmp.Or(config.Logger, slog.New(slog.DiscardHandler)).With("component", "raft"),
-		reads: newRounds(), compactBell: newBell(), stopped: make(chan struct{}),
+		reads: rounds.New(), compactBell: newBell(), stopped: make(chan struct{}),
 	}
 	var err error
 	if n.store, err = openStore(n.crew, config.Dir, wrap); err != nil {

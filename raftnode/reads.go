@@ -2,10 +2,11 @@ package raftnode
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"sync"
 	"time"
 
+	"github.com/rollcall/rollcall/internal/rounds"
 	"github.com/rollcall/rollcall/internal/sleep"
 	peerv1 "github.com/rollcall/rollcall/proto/rollcall/peer/v1"
 )
@@ -13,73 +14,19 @@ import (
 // readRetryInterval paces a follower whose leader is not ready to answer.
 const readRetryInterval = 5 * time.Millisecond
 
-// rounds shares one piece of work among all who asked for it before it began.
-type rounds struct {
-	bell bell
-	mu   sync.Mutex
-	next *round
-	err  error // Set once nothing more will be served.
-}
-
-type round struct {
-	done chan struct{}
-	err  error
-}
-
-func newRounds() *rounds { return &rounds{bell: newBell()} }
-
 // join waits for a round that begins after the call.
-func (rs *rounds) join(ctx context.Context) error {
-	rs.mu.Lock()
-	if rs.next == nil && rs.err == nil {
-		rs.next = &round{done: make(chan struct{})}
-		rs.bell.ring()
+func join(ctx context.Context, rs *rounds.Rounds) error {
+	err := rs.Join(ctx)
+	if ended := ctx.Err(); ended != nil && errors.Is(err, ended) {
+		return fmt.Errorf("%w: %w", ErrNoLeader, err)
 	}
-	r, err := rs.next, rs.err
-	rs.mu.Unlock()
-	if err != nil {
-		return err
-	}
-	select {
-	case <-r.done:
-		return r.err
-	case <-ctx.Done():
-		return fmt.Errorf("%w: %w", ErrNoLeader, ctx.Err())
-	}
-}
-
-// serve runs rounds until one fails. work must fail once ctx has ended.
-func (rs *rounds) serve(ctx context.Context, work func() error) {
-	take := func(err error) *round {
-		rs.mu.Lock()
-		defer rs.mu.Unlock()
-		r := rs.next
-		rs.next, rs.err = nil, err
-		return r
-	}
-	finish := func(r *round, err error) {
-		if r != nil {
-			r.err = err
-			close(r.done)
-		}
-	}
-	var err error
-	for err == nil {
-		select {
-		case <-rs.bell:
-		case <-ctx.Done():
-		}
-		r := take(nil)
-		err = work()
-		finish(r, err)
-	}
-	finish(take(err), err)
+	return err
 }
 
 // Confirm returns once a majority of voters has confirmed this term in a round
 // begun after the call, or ErrNotLeader if the spell ends first. If ctx ends
 // first, the error wraps ctx's and ErrNoLeader.
-func (l *Leadership) Confirm(ctx context.Context) error { return l.rounds.join(ctx) }
+func (l *Leadership) Confirm(ctx context.Context) error { return join(ctx, l.rounds) }
 
 // confirmRound replaces the library's VerifyLeader, which counts non-voters and old replies. It
 // asks at once only the followers that made the last round's majority, and the rest a little later.
@@ -127,11 +74,11 @@ func (n *Node) ReadBarrier(ctx context.Context) error {
 			return nil
 		}
 	}
-	return n.reads.join(ctx)
+	return join(ctx, n.reads)
 }
 
 func (n *Node) serveReads() {
-	n.reads.serve(n.ctx, func() error {
+	n.reads.Serve(n.ctx, func() error {
 		for n.ctx.Err() == nil {
 			v := n.monitor.view.Load()
 			if index, ok := n.readIndex(v); ok {

@@ -162,6 +162,7 @@ func (n *node) followRole(ctx context.Context) error {
 		if upstream := n.quorum.Upstream(); next.copy == nil && next.Observer && next.ClusterID != "" && upstream != nil {
 			next.copy = newObserver(ctx, upstream, n.settings, copyChanged)
 			copying.Go(func() { next.copy.follow(n.log) })
+			copying.Go(next.copy.ask)
 		}
 		if next.copy != nil {
 			next.feed, next.loaded, next.current = next.copy.feed, next.copy.loaded.Load(), next.copy.current.Load()

@@ -4,13 +4,13 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/rollcall/rollcall/client"
 	"github.com/rollcall/rollcall/internal/config"
 	"github.com/rollcall/rollcall/internal/feed"
+	"github.com/rollcall/rollcall/internal/rounds"
 	"github.com/rollcall/rollcall/internal/rpc"
 	"github.com/rollcall/rollcall/membership"
 	pb "github.com/rollcall/rollcall/proto/rollcall/v1"
@@ -32,21 +32,13 @@ type observer struct {
 	loaded, current atomic.Bool
 	heardAt         atomic.Pointer[time.Time]
 
-	mu sync.Mutex
-	// next is the question to the leader that reads arriving now will share, and asking is set
-	// while one is under way.
-	next   *question
-	asking bool
-}
-
-type question struct {
-	answered chan struct{}
-	revision uint64
-	err      error
+	// Reads share questions to the leader. confirmed is its latest answer.
+	questions *rounds.Rounds
+	confirmed atomic.Uint64
 }
 
 func newObserver(ctx context.Context, upstream *client.Client, settings config.Settings, changed chan<- struct{}) *observer {
-	o := &observer{upstream: upstream, timeout: settings.RequestTimeout, changed: changed,
+	o := &observer{upstream: upstream, timeout: settings.RequestTimeout, changed: changed, questions: rounds.New(),
 		feed: feed.New(settings.NodeID, membership.NewState(), settings.FeedBytes)}
 	o.ctx, o.stop = context.WithCancel(ctx)
 	return o
@@ -112,40 +104,21 @@ func (o *observer) checkStale(now time.Time) {
 
 // barrier returns when the copy has reached a revision that the leader confirmed after the call.
 func (o *observer) barrier(ctx context.Context) error {
-	o.mu.Lock()
-	if o.next == nil {
-		o.next = &question{answered: make(chan struct{})}
+	if err := o.questions.Join(ctx); err != nil {
+		return err
 	}
-	q := o.next
-	if !o.asking {
-		o.asking = true
-		go o.ask() // It ends with the last question, or with the observer.
-	}
-	o.mu.Unlock()
-	select {
-	case <-q.answered:
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-	if q.err != nil {
-		return q.err
-	}
-	return o.feed.WaitFor(ctx, q.revision)
+	return o.feed.WaitFor(ctx, o.confirmed.Load())
 }
 
+// ask puts the barriers' questions to the leader until the observer is stopped.
 func (o *observer) ask() {
-	for {
-		o.mu.Lock()
-		q := o.next
-		o.next, o.asking = nil, q != nil
-		o.mu.Unlock()
-		if q == nil {
-			return
-		}
+	o.questions.Serve(o.ctx, func() error {
 		ctx, cancel := context.WithTimeout(rpc.WithOrigin(o.ctx, rpc.Origin{Hops: observerHops}), o.timeout)
+		defer cancel()
 		answer, err := pb.NewClusterClient(o.upstream.Conn()).GetRevision(ctx, &pb.GetRevisionRequest{})
-		cancel()
-		q.revision, q.err = answer.GetRevision(), err
-		close(q.answered)
-	}
+		if err == nil {
+			o.confirmed.Store(answer.Revision)
+		}
+		return err
+	})
 }

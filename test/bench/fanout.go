@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"sync/atomic"
 	"time"
+
+	"github.com/rollcall/rollcall/internal/sleep"
 )
 
 const (
@@ -49,7 +51,7 @@ func fanOut(measure string, clients int) func(*trial) error {
 		}
 		written := 0
 		rounds := func(d time.Duration) (took []float64, err error) {
-			for began := time.Now(); len(took) == 0 || time.Since(began) < d; sleep(t.ctx, fanOutPause) {
+			for began := time.Now(); len(took) == 0 || time.Since(began) < d; sleep.For(t.ctx, fanOutPause) {
 				written++
 				a := &audience{value: valueOf(written), reached: make(chan time.Time, 1)}
 				a.waiting.Store(int64(count))

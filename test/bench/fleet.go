@@ -7,6 +7,8 @@ import (
 	"math"
 	"sync"
 	"time"
+
+	"github.com/rollcall/rollcall/internal/sleep"
 )
 
 const (
@@ -40,7 +42,7 @@ func (f *beatingFleet) allAlive(ctx context.Context) error {
 
 // idle measures a cluster that has never had a client.
 func idle(t *trial) error {
-	sleep(t.ctx, t.warmUp(time.Second, 2*time.Second))
+	sleep.For(t.ctx, t.warmUp(time.Second, 2*time.Second))
 	return t.profiled("idle-cpu", t.phase, func() error {
 		used, err := t.cpuDuring(t.phase)
 		largest, _, failure := t.rss()
@@ -54,7 +56,7 @@ func idle(t *trial) error {
 
 func (t *trial) cpuDuring(d time.Duration) (time.Duration, error) {
 	before, err := t.cpu()
-	sleep(t.ctx, d)
+	sleep.For(t.ctx, d)
 	after, failure := t.cpu()
 	return after - before, errors.Join(err, failure)
 }
@@ -65,7 +67,7 @@ func fleet(t *trial) error {
 		return err
 	}
 	defer f.stop()
-	sleep(t.ctx, time.Second+t.warmUp(time.Second, 7*time.Second))
+	sleep.For(t.ctx, time.Second+t.warmUp(time.Second, 7*time.Second))
 	if t.wants(t.contender, "beat-cpu", "member-memory", "member-memory-total") {
 		// Whole seconds hold the same number of beats wherever they begin.
 		window := max(time.Second, (2 * t.phase).Round(time.Second))

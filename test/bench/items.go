@@ -5,6 +5,8 @@ import (
 	"iter"
 	"runtime"
 	"time"
+
+	"github.com/rollcall/rollcall/internal/sleep"
 )
 
 const (
@@ -32,7 +34,7 @@ func items(t *trial) error {
 	if err != nil {
 		return err
 	}
-	sleep(t.ctx, t.phase)
+	sleep.For(t.ctx, t.phase)
 	largest, _, err := t.rss()
 	if err != nil {
 		return err

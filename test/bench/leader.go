@@ -7,6 +7,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/rollcall/rollcall/internal/sleep"
 )
 
 const (
@@ -39,7 +41,7 @@ func leaderCrashWithFleet(t *trial) error {
 		return err
 	}
 	defer f.stop()
-	sleep(t.ctx, scaled(t, time.Second))
+	sleep.For(t.ctx, scaled(t, time.Second))
 	if t.head, err = t.leader(t.ctx); err != nil {
 		return err
 	}
@@ -69,7 +71,7 @@ func (t *trial) failover(measure string, fault syscall.Signal) error {
 	if _, err := write(t.ctx, valueOf(0)); err != nil {
 		return err
 	}
-	sleep(t.ctx, calm+rand.N(calm))
+	sleep.For(t.ctx, calm+rand.N(calm))
 	if leads, err := t.leads(t.ctx, old); err != nil || !leads {
 		t.results.figure(measure, t.contender).Errors++ // It lost its place unprompted, so there is no sample.
 		return err
@@ -80,7 +82,7 @@ func (t *trial) failover(measure string, fault syscall.Signal) error {
 		return err
 	}
 	// A process runs on until one of its threads has taken a SIGSTOP.
-	for fault == syscall.SIGSTOP && !strings.HasPrefix(old.status("State"), "T") && sleep(t.ctx, time.Millisecond) {
+	for fault == syscall.SIGSTOP && !strings.HasPrefix(old.status("State"), "T") && sleep.For(t.ctx, time.Millisecond) {
 	}
 	acknowledged, ok := firstWrite(t.ctx, write)
 	if !ok {
@@ -113,7 +115,7 @@ func firstWrite(ctx context.Context, write writeFunc) (time.Time, bool) {
 					}
 				}
 			}()
-			sleep(ctx, attemptInterval)
+			sleep.For(ctx, attemptInterval)
 		}
 	}()
 	return receive(ctx, acknowledged)

@@ -7,6 +7,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/rollcall/rollcall/internal/sleep"
 )
 
 const (
@@ -61,10 +63,10 @@ func memberFaults(t *trial) error {
 	if err != nil {
 		return err
 	}
-	sleep(t.ctx, 2*calm)
+	sleep.For(t.ctx, 2*calm)
 	return t.profiled("member-crash", faultSpan, func() error {
 		for _, n := range rand.Perm(len(victims)) {
-			sleep(t.ctx, faultSpan/time.Duration(len(victims)))
+			sleep.For(t.ctx, faultSpan/time.Duration(len(victims)))
 			victims[n].struck = time.Now()
 			if err := victims[n].host.Signal(victims[n].fault); err != nil {
 				return err

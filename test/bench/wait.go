@@ -4,24 +4,16 @@ import (
 	"context"
 	"fmt"
 	"time"
+
+	"github.com/rollcall/rollcall/internal/sleep"
 )
 
 // eventually polls check until it passes, and returns its last error when patience runs out.
 func eventually(ctx context.Context, check func() error) error {
 	for deadline := time.Now().Add(patience); ; {
-		if err := check(); err == nil || time.Now().After(deadline) || !sleep(ctx, pollInterval) {
+		if err := check(); err == nil || time.Now().After(deadline) || !sleep.For(ctx, pollInterval) {
 			return err
 		}
-	}
-}
-
-// sleep reports whether the whole time passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
 	}
 }
 
