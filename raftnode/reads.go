@@ -14,8 +14,8 @@ import (
 // readRetryInterval paces a follower whose leader is not ready to answer.
 const readRetryInterval = 5 * time.Millisecond
 
-// join waits for a round that begins after the call.
-func join(ctx context.Context, rs *rounds.Rounds) error {
+// awaitRound waits for a round that begins after the call.
+func awaitRound(ctx context.Context, rs *rounds.Rounds) error {
 	err := rs.Join(ctx)
 	if ended := ctx.Err(); ended != nil && errors.Is(err, ended) {
 		return fmt.Errorf("%w: %w", ErrNoLeader, err)
@@ -26,7 +26,7 @@ func join(ctx context.Context, rs *rounds.Rounds) error {
 // Confirm returns once a majority of voters has confirmed this term in a round
 // begun after the call, or ErrNotLeader if the spell ends first. If ctx ends
 // first, the error wraps ctx's and ErrNoLeader.
-func (l *Leadership) Confirm(ctx context.Context) error { return join(ctx, l.rounds) }
+func (l *Leadership) Confirm(ctx context.Context) error { return awaitRound(ctx, l.rounds) }
 
 // confirmRound replaces the library's VerifyLeader, which counts non-voters and old replies. It
 // asks at once only the followers that made the last round's majority, and the rest a little later.
@@ -74,7 +74,7 @@ func (n *Node) ReadBarrier(ctx context.Context) error {
 			return nil
 		}
 	}
-	return join(ctx, n.reads)
+	return awaitRound(ctx, n.reads)
 }
 
 func (n *Node) serveReads() {

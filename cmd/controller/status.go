@@ -92,8 +92,8 @@ func summaryRows(t *output.Table, status *pb.GetStatusResponse, quorum *pb.Descr
 		t.Row("Leader:", "unknown")
 	} else {
 		t.Row("Leader:", fmt.Sprintf("node %d at %s", status.LeaderId, status.Address))
+		t.Row("Term:", fmt.Sprint(status.Term))
 	}
-	t.Row("Term:", fmt.Sprint(status.Term))
 	if quorum != nil {
 		t.Row("Commit index:", fmt.Sprint(quorum.CommitIndex))
 		t.Row("Max follower lag:", fmt.Sprintf("%d (%s)", quorum.MaxFollowerLag, output.Span(quorum.MaxFollowerLagTime.AsDuration())))
