@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/net/http2"
 )
 
 func TestCredentialsReachTheServer(t *testing.T) {
@@ -22,7 +23,10 @@ func TestCredentialsReachTheServer(t *testing.T) {
 		default:
 		}
 	}))
-	server.EnableHTTP2, server.TLS = true, &tls.Config{ClientAuth: tls.RequireAnyClientCert}
+	if err := http2.ConfigureServer(server.Config, nil); err != nil { // The Makefile's tags leave net/http's own out.
+		t.Fatal(err)
+	}
+	server.TLS = &tls.Config{ClientAuth: tls.RequireAnyClientCert, NextProtos: []string{http2.NextProtoTLS}}
 	server.StartTLS()
 	defer server.Close()
 	key, err := x509.MarshalPKCS8PrivateKey(server.TLS.Certificates[0].PrivateKey)

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/rollcall/rollcall/internal/rpc"
 	"github.com/rollcall/rollcall/membership"
@@ -154,10 +155,9 @@ func encode(c *pb.Change) entry {
 	return e
 }
 
-func marshal(buf []byte, m rpc.Message) []byte {
-	size := m.SizeVT()
-	buf = slices.Grow(buf, size)[:len(buf)+size]
-	if _, err := m.MarshalToSizedBufferVT(buf); err != nil {
+func marshal(buf []byte, m proto.Message) []byte {
+	buf, err := rpc.Append(buf, m)
+	if err != nil {
 		panic("feed: a message that was decoded cannot be encoded: " + err.Error())
 	}
 	return buf

@@ -1,6 +1,8 @@
 package rpc
 
 import (
+	"slices"
+
 	"google.golang.org/grpc/encoding"
 	grpcproto "google.golang.org/grpc/encoding/proto"
 	"google.golang.org/grpc/mem"
@@ -25,6 +27,18 @@ func Size(message any) int {
 		return m.SizeVT()
 	}
 	return proto.Size(message.(proto.Message))
+}
+
+// Append adds any message's encoding to buf.
+func Append(buf []byte, message proto.Message) ([]byte, error) {
+	m, ok := message.(Message)
+	if !ok {
+		return proto.MarshalOptions{}.MarshalAppend(buf, message)
+	}
+	size := m.SizeVT()
+	buf = slices.Grow(buf, size)[:len(buf)+size]
+	_, err := m.MarshalToSizedBufferVT(buf)
+	return buf, err
 }
 
 // Decode replaces what the message holds.

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"runtime"
-	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -90,15 +89,16 @@ func (p *Pipe) Invoke(ctx context.Context, method string, request, response any,
 
 // InvokeUntil is Invoke for a call that is also given up when a channel is closed.
 func (p *Pipe) InvokeUntil(ctx context.Context, over <-chan struct{}, method string, request, response any) error {
-	in, inOK := request.(Message)
-	out, outOK := response.(Message)
-	if !inOK || !outOK {
-		return fault.Invalid.Errorf("%s is not a unary method of this release", method)
+	c, origin := p.spare.Get().(*call), OriginOf(ctx)
+	c.wire.Method, c.wire.Hops, c.wire.Actor = method, origin.Hops, origin.Actor
+	body, err := Append(c.wire.Request[:0], request.(proto.Message))
+	if err != nil {
+		return fault.Invalid.Errorf("the request cannot be encoded: %v", err)
 	}
-	size := in.SizeVT()
-	if err := CheckSize(size); err != nil {
+	if err := CheckSize(len(body)); err != nil {
 		return err
 	}
+	c.wire.Request = body
 	if err := ctx.Err(); err != nil {
 		return fault.From(err)
 	}
@@ -114,19 +114,13 @@ func (p *Pipe) InvokeUntil(ctx context.Context, over <-chan struct{}, method str
 		}
 	}
 	defer func() { <-p.slots }()
-	c, origin := p.spare.Get().(*call), OriginOf(ctx)
-	c.wire.Method, c.wire.Hops, c.wire.Actor = method, origin.Hops, origin.Actor
-	c.wire.Request = slices.Grow(c.wire.Request[:0], size)[:size]
-	if _, err := in.MarshalToSizedBufferVT(c.wire.Request); err != nil {
-		return fault.Invalid.Errorf("the request cannot be encoded: %v", err)
-	}
 	if err := p.enqueue(c); err != nil {
 		return err
 	}
 	select {
 	case <-c.done:
-		err := c.result(out)
-		if c.reply = nil; c.err == nil && size <= maxSpareBytes {
+		err := c.result(response.(proto.Message))
+		if c.reply = nil; c.err == nil && len(body) <= maxSpareBytes {
 			p.spare.Put(c)
 		}
 		return err
@@ -148,7 +142,7 @@ func CheckSize(bytes int) error {
 	return nil
 }
 
-func (c *call) result(response Message) error {
+func (c *call) result(response proto.Message) error {
 	if c.err != nil {
 		return c.err
 	}
