@@ -202,7 +202,10 @@ func (b *batch) refuse(replies []*pb.Reply) error {
 	b.router.node.metrics.CountRefusals(fault.Busy, len(replies))
 	b.running.Add(1)
 	b.reply(weight, replies...)
-	return nil
+	if b.visit.peer {
+		return nil
+	}
+	return b.router.node.door.refusals.WaitN(b.stream.Context(), len(replies))
 }
 
 func encodeError(err error) []byte {

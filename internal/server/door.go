@@ -10,6 +10,7 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/time/rate"
 	"google.golang.org/grpc"
 
 	"github.com/rollcall/rollcall/internal/auth"
@@ -17,6 +18,7 @@ import (
 	"github.com/rollcall/rollcall/internal/config"
 	"github.com/rollcall/rollcall/internal/fault"
 	"github.com/rollcall/rollcall/internal/overload"
+	"github.com/rollcall/rollcall/internal/rpc"
 )
 
 const (
@@ -29,6 +31,9 @@ const (
 	bulkyUnits = 16
 	// maxHeldBytes is the limit on a request that waits for news. It has room for a cursor and a filter.
 	maxHeldBytes = 64 << 10
+	// maxRefusalRate is how many calls a second are refused on Batch streams. Past that, those streams
+	// are read more slowly: refusing a flood as fast as it came would starve the pings between voters.
+	maxRefusalRate = 100_000
 	// nodeAgent marks a node's connections. Under TLS its certificate does.
 	nodeAgent = "rollcall-node"
 )
@@ -55,6 +60,7 @@ type door struct {
 	gate  *overload.Gate
 
 	calls, streams, strangers overload.Pool
+	refusals                  *rate.Limiter
 	// scans holds a value for each page of a listing or reset that is being made. Each takes
 	// milliseconds, and many at once would keep beats and Raft from the processors.
 	scans chan struct{}
@@ -66,7 +72,7 @@ func newDoor(s config.Settings) (d *door, err error) {
 		return nil, fmt.Errorf("reading the limit on open files: %w", err)
 	}
 	d = &door{gate: overload.NewGate(s.MaxConnections, int(min(descriptors.Cur, math.MaxInt32)), int64(s.MaxTransitBytes)),
-		scans: make(chan struct{}, runtime.GOMAXPROCS(0))}
+		scans: make(chan struct{}, runtime.GOMAXPROCS(0)), refusals: rate.NewLimiter(maxRefusalRate, rpc.MaxCallsInFlight)}
 	d.calls.Limit, d.streams.Limit, d.strangers.Limit = int64(s.MaxCalls), int64(s.MaxStreams), maxStrangerCalls
 	if files := s.TLSFiles(); files != (certs.Files{}) {
 		host, _, _ := net.SplitHostPort(s.Advertise)

@@ -42,18 +42,20 @@ func TestWorkIsShedWhileBeatsAndOperatorsGetThrough(t *testing.T) {
 	ctx, f := begin(t), newFleet(t, 2, 5, harness.Options{Flags: unhurried("--max-calls", "16")})
 	operator := f.admin.browse(t, f.leader)
 	flooding, stop := context.WithCancel(ctx)
-	result := make(chan *tally)
+	result, began := make(chan *tally), time.Now()
 	go func() {
 		result <- f.flood(flooding, t, 2, 500, 0, pb.Members_Announce_FullMethodName, func(i int) proto.Message { return f.write("k", fmt.Sprint(i)) })
 	}()
-	harness.Await(t, "refusals", func() bool { return operator.metric(t, `refusals_total{reason="BUSY"}`) > 10_000 })
+	harness.Await(t, "refusals", func() bool { return operator.metric(t, `refusals_total{reason="BUSY"}`) > 100_000 })
 	for range 20 {
 		f.beat(ctx, t)
 		must(pb.NewAdminClient(f.leader.Conn()).DrainMember(ctx, &pb.DrainMemberRequest{Id: f.writer.Id}))(t)
 	}
 	stop()
-	if counts := <-result; counts.served.Load() == 0 || counts.refused.Load() == 0 {
-		t.Errorf("%d calls were served and %d refused", counts.served.Load(), counts.refused.Load())
+	// A slow machine only refuses fewer. The first 4,096 and each stream's last message go unpaced.
+	counts := <-result
+	if most := int64(100_000*time.Since(began).Seconds()) + 4096 + 2*500; counts.served.Load() == 0 || counts.refused.Load() == 0 || counts.refused.Load() > most {
+		t.Errorf("%d calls were served and %d refused, of at most %d", counts.served.Load(), counts.refused.Load(), most)
 	}
 	harness.Await(t, "all room to be given back", func() bool { return operator.metric(t, `load_ratio{limit="max-calls"}`) == 0 })
 	f.checkUnharmed(t)
