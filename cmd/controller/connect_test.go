@@ -1,39 +1,48 @@
 package main
 
 import (
+	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/pem"
-	"net/http"
+	"net"
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 	"time"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/net/http2"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/peer"
 )
 
 func TestCredentialsReachTheServer(t *testing.T) {
-	requests := make(chan *http.Request, 1)
-	server := httptest.NewUnstartedServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
-		select {
-		case requests <- r:
-		default:
-		}
-	}))
-	if err := http2.ConfigureServer(server.Config, nil); err != nil { // The Makefile's tags leave net/http's own out.
-		t.Fatal(err)
-	}
-	server.TLS = &tls.Config{ClientAuth: tls.RequireAnyClientCert, NextProtos: []string{http2.NextProtoTLS}}
-	server.StartTLS()
-	defer server.Close()
-	key, err := x509.MarshalPKCS8PrivateKey(server.TLS.Certificates[0].PrivateKey)
+	sample := httptest.NewTLSServer(nil) // Only its certificate is used.
+	sample.Close()
+	requests := make(chan context.Context, 1)
+	server := grpc.NewServer(grpc.Creds(credentials.NewTLS(&tls.Config{Certificates: sample.TLS.Certificates, ClientAuth: tls.RequireAnyClientCert})),
+		grpc.UnknownServiceHandler(func(_ any, stream grpc.ServerStream) error {
+			select {
+			case requests <- stream.Context():
+			default:
+			}
+			return nil
+		}))
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)
 	}
-	certificate := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})
+	go func() { _ = server.Serve(listener) }()
+	defer server.Stop()
+	key, err := x509.MarshalPKCS8PrivateKey(sample.TLS.Certificates[0].PrivateKey)
+	if err != nil {
+		t.Fatal(err)
+	}
+	certificate := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: sample.Certificate().Raw})
 	for variable, content := range map[string][]byte{
 		"ROLLCALL_TLS_CA": certificate, "ROLLCALL_TLS_CERT": certificate,
 		"ROLLCALL_TLS_KEY":    pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key}),
@@ -45,7 +54,7 @@ func TestCredentialsReachTheServer(t *testing.T) {
 		}
 		t.Setenv(variable, path)
 	}
-	t.Setenv("ROLLCALL_BOOTSTRAP_SERVERS", server.Listener.Addr().String())
+	t.Setenv("ROLLCALL_BOOTSTRAP_SERVERS", listener.Addr().String())
 
 	c, err := addClientFlags(&cobra.Command{}).connect()
 	if err != nil {
@@ -54,9 +63,11 @@ func TestCredentialsReachTheServer(t *testing.T) {
 	defer c.Close()
 	go func() { _, _ = c.AwaitLeader(t.Context(), 0) }() // The server is no node, so only the request counts.
 	select {
-	case r := <-requests:
-		if got := r.Header.Get("Authorization"); got != "Bearer sesame" || len(r.TLS.PeerCertificates) != 1 {
-			t.Fatalf("got the authorization %q and %d certificates", got, len(r.TLS.PeerCertificates))
+	case ctx := <-requests:
+		from, _ := peer.FromContext(ctx)
+		got, certificates := metadata.ValueFromIncomingContext(ctx, "authorization"), from.AuthInfo.(credentials.TLSInfo).State.PeerCertificates
+		if !slices.Equal(got, []string{"Bearer sesame"}) || len(certificates) != 1 {
+			t.Fatalf("got the authorization %q and %d certificates", got, len(certificates))
 		}
 	case <-time.After(patience):
 		t.Fatal("no request arrived")
