@@ -1,8 +1,9 @@
 TOOLS := bin/tools
 # These tags leave out what a node does not use, and 4 MB of its memory: gRPC's tracing, which keeps the
 # linker from dropping any unused method, and net/http's own HTTP/2.
+TAGS := grpcnotrace,nethttpomithttp2
 build install dist test test-tools jepsen jepsen-mutants acceptance saturation overload wide churn: \
-	export GOFLAGS := $(GOFLAGS) -tags=grpcnotrace,nethttpomithttp2
+	export GOFLAGS := $(GOFLAGS) -tags=$(TAGS)
 
 .PHONY: build install dev bench test jepsen jepsen-mutants test-tools lint proto check-generated test-grpcurl acceptance saturation test-prometheus test-dashboard lint-dashboard
 
@@ -33,7 +34,7 @@ jepsen-mutants:
 
 # The checks that need other programs: Chromium, Prometheus, Node.js, grpcurl and a few more.
 test-tools:
-	go test -tags tools -count=1 ./test/tools
+	go test -tags tools,$(TAGS) -count=1 ./test/tools
 
 test-grpcurl:
 	go test -tags tools -count=1 -run Grpcurl ./test/tools
@@ -83,10 +84,10 @@ lint-dashboard:
 	cd internal/dashboard && npm ci --ignore-scripts && npm run lint
 
 lint: $(TOOLS)/buf lint-dashboard
-	go vet -tags tools,jepsen ./...
-	go -C test/bench vet ./...
-	golangci-lint run
-	cd test/bench && golangci-lint run
+	go vet -tags tools,jepsen,$(TAGS) ./...
+	go -C test/bench vet -tags $(TAGS) ./...
+	golangci-lint run --build-tags $(TAGS)
+	cd test/bench && golangci-lint run --build-tags $(TAGS)
 	$(TOOLS)/buf lint
 
 proto: $(TOOLS)/buf
