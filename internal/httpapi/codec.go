@@ -23,9 +23,10 @@ func encode(m proto.Message) ([]byte, error) {
 }
 
 // decode reads a whole body, which may be empty, and refuses unknown fields.
-func decode(body []byte, m proto.Message) error {
-	if len(bytes.TrimSpace(body)) == 0 {
-		return nil
+func decode(r io.Reader, m proto.Message) error {
+	body, err := io.ReadAll(r)
+	if err != nil || len(bytes.TrimSpace(body)) == 0 {
+		return err
 	}
 	if err := protojson.Unmarshal(body, m); err != nil {
 		cause := strings.TrimSpace(strings.TrimPrefix(err.Error(), "proto:"))
@@ -50,7 +51,7 @@ type codec struct{ runtime.JSONPb }
 func (*codec) Marshal(v any) ([]byte, error) { return encode(v.(proto.Message)) }
 
 func (*codec) NewDecoder(r io.Reader) runtime.Decoder {
-	return runtime.DecoderFunc(func(v any) error { return decode(bodyOf(r), v.(proto.Message)) })
+	return runtime.DecoderFunc(func(v any) error { return decode(r, v.(proto.Message)) })
 }
 
 func writeJSON(w http.ResponseWriter, status int, body []byte) {

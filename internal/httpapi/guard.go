@@ -109,20 +109,7 @@ func readBody(w http.ResponseWriter, r *http.Request) error {
 	} else if err != nil {
 		return fault.Invalid.Errorf("the body could not be read: %v", err)
 	}
-	r.Body = heldBody{bytes.NewBuffer(bytes.TrimPrefix(body, []byte("\uFEFF")))}
-	return nil
-}
-
-// A heldBody is a request's body in memory.
-type heldBody struct{ *bytes.Buffer }
-
-func (heldBody) Close() error { return nil }
-
-// bodyOf takes, without a copy, what readBody has read.
-func bodyOf(r io.Reader) []byte {
-	if held, ok := r.(heldBody); ok {
-		return held.Next(held.Len())
-	}
+	r.Body = io.NopCloser(bytes.NewReader(bytes.TrimPrefix(body, []byte("\uFEFF"))))
 	return nil
 }
 

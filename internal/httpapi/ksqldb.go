@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"io"
 	"net/http"
 	"time"
 
@@ -62,7 +63,10 @@ func (k ksqlDB) lag(w http.ResponseWriter, r *http.Request) error {
 }
 
 func readMessage(r *http.Request, message any, sender *host, example string) error {
-	err := json.Unmarshal(bodyOf(r.Body), message)
+	body, err := io.ReadAll(r.Body)
+	if err == nil {
+		err = json.Unmarshal(body, message)
+	}
 	if err == nil && *sender == "" {
 		err = errors.New("the host is missing")
 	}

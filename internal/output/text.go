@@ -23,23 +23,9 @@ func acts(r rune) bool {
 	return r == utf8.RuneError || unicode.In(r, unicode.Cc, unicode.Bidi_Control, unicode.Zl, unicode.Zp)
 }
 
-// isPlain reports whether no character acts. Most text is printable ASCII, which needs no decoding.
-func isPlain(text string) bool {
-	for i := 0; i < len(text); i++ {
-		if c := text[i]; c < ' ' || c > '~' {
-			r, size := utf8.DecodeRuneInString(text[i:])
-			if acts(r) {
-				return false
-			}
-			i += size - 1
-		}
-	}
-	return true
-}
-
 // escape replaces each character that acts with its spelling.
 func escape(text string, spell func(rune) string) string {
-	if isPlain(text) {
+	if !strings.ContainsFunc(text, acts) {
 		return text
 	}
 	var b strings.Builder

@@ -56,9 +56,9 @@ func (r *router) registrar(server *grpc.Server) grpc.ServiceRegistrar {
 		for _, m := range desc.Methods {
 			name := "/" + desc.ServiceName + "/" + m.MethodName
 			if p, routed := policies[name]; routed && !p.direct {
-				routed := &method{policy: p, name: name, short: m.MethodName, response: responseType(desc.ServiceName + "." + m.MethodName), counters: r.node.metrics.Method(m.MethodName)}
-				routed.request, routed.handler = unwrap(m.Handler, service)
-				r.methods[name] = routed
+				row := &method{policy: p, name: name, short: m.MethodName, response: responseType(desc.ServiceName + "." + m.MethodName), counters: r.node.metrics.Method(m.MethodName)}
+				row.request, row.handler = unwrap(m.Handler, service)
+				r.methods[name] = row
 			}
 		}
 	})
