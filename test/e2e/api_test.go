@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"errors"
 	"fmt"
 	"net/http"
 	"strings"
@@ -148,12 +147,8 @@ func TestWithNoQuorumCallsSaySoAndStaleReadsAnswer(t *testing.T) {
 		}
 		failing := c.Spawn("cli", "members", "--timeout", "3s")
 		for _, n := range []*harness.Node{survivor, observer} {
-			eventually(t, n.Name+" to be unready", func() error {
-				if code, answer := httpCall(t, http.MethodGet, n.URL("/readyz"), ""); code != http.StatusServiceUnavailable {
-					return errors.New(answer)
-				}
-				return nil
-			})
+			// The check of the state machine can fail first, while the leader still takes writes.
+			awaitPage(t, n.URL("/readyz"), http.StatusServiceUnavailable, "quorum: no quorum")
 			if code, answer := httpCall(t, http.MethodGet, n.URL("/livez"), ""); code != http.StatusOK {
 				t.Errorf("/livez of %s: %d %s", n.Name, code, answer)
 			}
