@@ -87,7 +87,7 @@ func (s *State) PlanRebalance(prefix string) (moves []*pb.HandoverRoleRequest) {
 	}
 	var seats []seat
 	load := map[string]int{}
-	s.scanRoles(prefix, "", func(r roleRecord) bool {
+	s.scanRoles(Filter{Prefix: prefix}, "", func(r roleRecord) bool {
 		load[cmp.Or(r.role.Handover.GetTo(), r.role.Primary)]++
 		if r.role.Primary != "" && r.role.Handover == nil {
 			seats = append(seats, seat{r.role, r.role.Primary})

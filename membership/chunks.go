@@ -117,22 +117,8 @@ func (c *chunker) heartbeats(Place) {
 	c.change.Heartbeats = digest
 }
 
-// chosenMembers yields the filter's members in order of id.
-func (c *chunker) chosenMembers(from string) iter.Seq[*pb.Member] {
-	if len(c.filter.Groups) == 1 {
-		return c.state.Members(c.filter.Groups[0], from)
-	}
-	return func(yield func(*pb.Member) bool) {
-		for m := range c.state.Members("", from) {
-			if c.filter.HasGroup(m.Group) && !yield(m) {
-				return
-			}
-		}
-	}
-}
-
 func (c *chunker) members(at Place) {
-	for m := range c.chosenMembers(at.MemberID) {
+	for m := range c.state.membersOf(c.filter.Groups, at.MemberID) {
 		if !c.room(memberBytes(m)+len(m.Reason), "", m.Id) {
 			return
 		}
@@ -210,7 +196,7 @@ func (c *chunker) fewItems() bool {
 }
 
 func (c *chunker) itemsByMember(at Place, add func(Item) bool) {
-	for m := range c.chosenMembers(at.MemberID) {
+	for m := range c.state.membersOf(c.filter.Groups, at.MemberID) {
 		for it := range c.state.ItemsOf(m.Id, c.filter.Prefix, at.Key) {
 			if !add(it) {
 				return
@@ -221,10 +207,7 @@ func (c *chunker) itemsByMember(at Place, add func(Item) bool) {
 }
 
 func (c *chunker) roles(at Place) {
-	c.state.scanRolesOf(c.filter.Candidate, c.filter.Prefix, at.Key, func(r roleRecord) bool {
-		if !c.filter.hasRole(r.role) {
-			return true
-		}
+	c.state.scanRoles(c.filter, at.Key, func(r roleRecord) bool {
 		if !c.room(proto.Size(r.role)+len(r.data), r.role.Name, "") {
 			return false
 		}

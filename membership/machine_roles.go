@@ -18,12 +18,7 @@ func (m *Machine) role(name string) *pb.Role {
 // candidacies yields, in order of name, the roles that the member stood for when it was called.
 func (m *Machine) candidacies(id string) iter.Seq[*pb.Role] {
 	return func(yield func(*pb.Role) bool) {
-		var names []string
-		m.state.scanRolesOf(id, "", "", func(r roleRecord) bool {
-			names = append(names, r.role.Name)
-			return true
-		})
-		for _, name := range names {
+		for _, name := range slices.Collect(m.state.rolesByCandidate.names("", id)) {
 			if !yield(m.role(name)) {
 				return
 			}

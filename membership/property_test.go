@@ -88,6 +88,7 @@ func TestFollowerUnderAnyFilterEqualsTheMachine(t *testing.T) {
 		{Kinds: KindRoles, Candidate: "a"},
 		{Kinds: KindRoles, Groups: []string{"h"}},
 		{Kinds: KindRoles, Groups: []string{"old0"}},
+		{Kinds: AllKinds, Groups: []string{"g", "none", "old0", "old1"}},
 		{Kinds: KindRoles, Groups: []string{"old0"}, Candidate: "a"},
 	}
 	rapid.Check(t, func(t *rapid.T) {
@@ -133,10 +134,10 @@ func TestFollowerUnderAnyFilterEqualsTheMachine(t *testing.T) {
 
 func checkRoles(t *rapid.T, state *State) {
 	held := map[string]int{}
-	standing := 0
+	standing, grouped := 0, 0
 	for role := range state.Roles("", "") {
 		held[role.Primary]++
-		standing += len(role.Candidates)
+		standing, grouped = standing+len(role.Candidates), grouped+len(role.Groups)
 		for _, c := range role.Candidates {
 			m := state.Member(c.MemberId)
 			if !Live(m) || m.Epoch != c.Epoch || role.Primary == "" && role.Position == "" && Routable(m) {
@@ -158,8 +159,11 @@ func checkRoles(t *rapid.T, state *State) {
 			t.Fatalf("%s holds %d roles, and counts %d", m.Id, held[m.Id], state.rolesHeld(m.Id))
 		}
 	}
-	if indexed != standing || state.candidacies.Len() != standing {
-		t.Fatalf("there are %d candidacies; %d are indexed, and members find %d", standing, state.candidacies.Len(), indexed)
+	if indexed != standing || state.rolesByCandidate.Len() != standing {
+		t.Fatalf("there are %d candidacies; %d are indexed, and members find %d", standing, state.rolesByCandidate.Len(), indexed)
+	}
+	if state.rolesByGroup.Len() != grouped {
+		t.Fatalf("roles have %d groups, and %d are indexed", grouped, state.rolesByGroup.Len())
 	}
 }
 

@@ -134,7 +134,7 @@ func (m *Machine) checkLedgers() error {
 }
 
 func (m *Machine) reindex() {
-	m.state.scanRoles("", "", func(r roleRecord) bool {
+	m.state.scanRoles(Filter{}, "", func(r roleRecord) bool {
 		m.indexVacancy(r.role)
 		return true
 	})

@@ -24,13 +24,13 @@ type State struct {
 	bytes      int
 
 	members *btree.Map[string, memberRecord]
-	// byGroup holds group + "\x00" + id; names have no control characters.
-	byGroup     *btree.Set[string]
-	counts      *btree.Map[string, Counts]
-	absent      *btree.BTreeG[absence]
-	items       *btree.BTreeG[item]
-	roles       *btree.Map[string, roleRecord]
-	candidacies *btree.BTreeG[candidacy]
+	counts  *btree.Map[string, Counts]
+	absent  *btree.BTreeG[absence]
+	items   *btree.BTreeG[item]
+	roles   *btree.Map[string, roleRecord]
+
+	membersByGroup, rolesByGroup, rolesByCandidate index
+
 	// events only grows at its end and shrinks at its start, so frozen states can share it.
 	events []*pb.Event
 	// tokens is in order of name. It is replaced and never modified, so frozen states can share it.
@@ -48,13 +48,13 @@ type State struct {
 // NewState returns an empty record at revision 0.
 func NewState() *State {
 	return &State{
-		members:     new(btree.Map[string, memberRecord]),
-		byGroup:     new(btree.Set[string]),
-		counts:      new(btree.Map[string, Counts]),
-		absent:      btree.NewBTreeGOptions(absence.less, btree.Options{NoLocks: true}),
-		items:       btree.NewBTreeGOptions(item.less, btree.Options{NoLocks: true}),
-		candidacies: btree.NewBTreeGOptions(candidacy.less, btree.Options{NoLocks: true}),
-		roles:       new(btree.Map[string, roleRecord]),
+		members: new(btree.Map[string, memberRecord]),
+		counts:  new(btree.Map[string, Counts]),
+		absent:  btree.NewBTreeGOptions(absence.less, btree.Options{NoLocks: true}),
+		items:   btree.NewBTreeGOptions(item.less, btree.Options{NoLocks: true}),
+		roles:   new(btree.Map[string, roleRecord]),
+
+		membersByGroup: newIndex(), rolesByGroup: newIndex(), rolesByCandidate: newIndex(),
 	}
 }
 
@@ -62,9 +62,9 @@ func NewState() *State {
 // as a write to s.
 func (s *State) Freeze() *State {
 	frozen := *s
-	frozen.members, frozen.byGroup, frozen.counts = s.members.Copy(), s.byGroup.Copy(), s.counts.Copy()
+	frozen.members, frozen.counts = s.members.Copy(), s.counts.Copy()
 	frozen.absent, frozen.items, frozen.roles = s.absent.Copy(), s.items.Copy(), s.roles.Copy()
-	frozen.candidacies = s.candidacies.Copy()
+	frozen.membersByGroup, frozen.rolesByGroup, frozen.rolesByCandidate = s.membersByGroup.copy(), s.rolesByGroup.copy(), s.rolesByCandidate.copy()
 	s.generation++
 	return &frozen
 }

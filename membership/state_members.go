@@ -58,16 +58,24 @@ func (s *State) MemberCount() int { return s.members.Len() }
 
 // Members yields the members of a group, or all if it is empty, in order of id from the id "from" on.
 func (s *State) Members(group, from string) iter.Seq[*pb.Member] {
+	if group == "" {
+		return s.membersOf(nil, from)
+	}
+	return s.membersOf([]string{group}, from)
+}
+
+// membersOf is Members for any of several groups, or for all if there are none.
+func (s *State) membersOf(groups []string, from string) iter.Seq[*pb.Member] {
 	return func(yield func(*pb.Member) bool) {
-		if group == "" {
+		if len(groups) == 0 {
 			s.members.Ascend(from, func(_ string, r memberRecord) bool { return yield(r.member) })
 			return
 		}
-		prefix := groupKey(group, "")
-		s.byGroup.Ascend(prefix+from, func(key string) bool {
-			id, inGroup := strings.CutPrefix(key, prefix)
-			return inGroup && yield(s.Member(id))
-		})
+		for id := range s.membersByGroup.names(from, groups...) {
+			if !yield(s.Member(id)) {
+				return
+			}
+		}
 	}
 }
 
@@ -96,8 +104,6 @@ func (s *State) lastHeard(m *pb.Member) *timestamppb.Timestamp {
 	return m.LastHeard
 }
 
-func groupKey(group, id string) string { return group + "\x00" + id }
-
 // putMember returns the record that the member had, or nil.
 func (s *State) putMember(m *pb.Member) (old *pb.Member) {
 	record, existed := s.members.Get(m.Id)
@@ -109,7 +115,7 @@ func (s *State) putMember(m *pb.Member) (old *pb.Member) {
 	if existed {
 		s.count(record.member, -1)
 	} else {
-		s.byGroup.Insert(groupKey(m.Group, m.Id))
+		s.membersByGroup.Set(listing{m.Group, m.Id})
 	}
 	s.count(m, 1)
 	record.member = m
@@ -124,7 +130,7 @@ func (s *State) removeMember(id string) {
 	}
 	s.clearItems(&record)
 	s.count(record.member, -1)
-	s.byGroup.Delete(groupKey(record.member.Group, id))
+	s.membersByGroup.Delete(listing{record.member.Group, id})
 }
 
 // count adds a member to the totals, or takes it out of them.

@@ -3,7 +3,6 @@ package membership
 import (
 	"iter"
 	"slices"
-	"strings"
 
 	pb "github.com/rollcall/rollcall/proto/rollcall/v1"
 )
@@ -42,10 +41,32 @@ func (s *State) RoleCount() int { return s.roles.Len() }
 // Roles yields the roles whose names have the prefix, with their data, in order of name from "from" on.
 func (s *State) Roles(prefix, from string) iter.Seq[*pb.Role] { return s.RolesOf("", prefix, from) }
 
-func (s *State) scanRoles(prefix, from string, yield func(roleRecord) bool) {
-	s.roles.Ascend(max(prefix, from), func(name string, r roleRecord) bool {
-		return strings.HasPrefix(name, prefix) && yield(r)
-	})
+// RolesOf is Roles for those that a member stands for, or for all if the id is empty.
+func (s *State) RolesOf(id, prefix, from string) iter.Seq[*pb.Role] {
+	return func(yield func(*pb.Role) bool) {
+		s.scanRoles(Filter{Candidate: id, Prefix: prefix}, from, func(r roleRecord) bool { return yield(r.whole()) })
+	}
+}
+
+// scanRoles yields the roles that the filter chooses, in order of name from "from" on.
+func (s *State) scanRoles(f Filter, from string, yield func(roleRecord) bool) {
+	from = max(f.Prefix, from)
+	visit := func(name string, r roleRecord) bool { return f.hasKey(name) && (!f.hasRole(r.role) || yield(r)) }
+	var names iter.Seq[string]
+	switch {
+	case f.Candidate != "":
+		names = s.rolesByCandidate.names(from, f.Candidate)
+	case len(f.Groups) > 0:
+		names = s.rolesByGroup.names(from, f.Groups...)
+	default:
+		s.roles.Ascend(from, visit)
+		return
+	}
+	for name := range names {
+		if record, _ := s.roles.Get(name); !visit(name, record) {
+			return
+		}
+	}
 }
 
 // Candidacy returns the member's candidacy for the role, or nil.
@@ -78,7 +99,8 @@ func (s *State) replaceRole(name string, old, next roleRecord) {
 		s.countRole(before, -1)
 		s.countRole(after, 1)
 	}
-	s.indexCandidates(name, old.role.GetCandidates(), next.role.GetCandidates())
+	relist(s.rolesByCandidate, name, old.role.GetCandidates(), next.role.GetCandidates(), (*pb.Candidate).GetMemberId)
+	relist(s.rolesByGroup, name, old.role.GetGroups(), next.role.GetGroups(), func(group string) string { return group })
 	if next.role == nil {
 		s.roles.Delete(name)
 	} else {
