@@ -15,7 +15,8 @@ const maxHints = 32
 
 // book holds the addresses that this node or a leader has probed, and passes them to the Raft
 // server. One that this node has probed stands until the roster stores a newer one, so an old
-// roster never hides a voter that has moved.
+// roster never hides a voter that has moved. Where the two differ, either may be the older, and
+// the stored one is in dispute until a greeting settles it.
 type book struct {
 	mu     sync.Mutex
 	node   *raftnode.Node
@@ -91,6 +92,18 @@ func (b *book) follow(peers []voters.Peer) {
 		stored[p.ID] = p.Address
 	}
 	b.stored = stored
+}
+
+// disputed returns the stored addresses that are not the ones in use.
+func (b *book) disputed() (addresses []string) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for id, address := range b.stored {
+		if id != b.self.ID && address != b.where[id] {
+			addresses = append(addresses, address)
+		}
+	}
+	return addresses
 }
 
 func (b *book) hint(text string) {

@@ -46,6 +46,21 @@ func TestAVoterReturnsAtANewAddress(t *testing.T) {
 	moved.lead().settles(1, 2, 3)
 }
 
+// A follower has itself found the voter at one address, and the first that the roster stores is another.
+func TestAVoterThatMovedWhileItWasRemovedIsFoundByAll(t *testing.T) {
+	t.Parallel()
+	nodes := cluster(t, 3)
+	nodes[0].lead()
+	nodes[1].stop().start().ready()
+	allMeet(nodes)
+	must(t, nodes[0].remove(3))
+	moved := nodes[2].stop()
+	moved.Listen, moved.Voters = freeport.Address(t), ""
+	moved.start().ready()
+	must(t, nodes[0].add(3))
+	allMeet(nodes)
+}
+
 func TestAVoterThatReturnsWithAnUnreachableAddressIsToldSo(t *testing.T) {
 	t.Parallel()
 	nodes := cluster(t, 3)

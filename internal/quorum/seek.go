@@ -20,7 +20,8 @@ import (
 const patientRounds = 5
 
 // seek finds peers that have moved. It greets every address that it knows of at the start, while
-// there is no leader, and on a leader that misses a voter. It also keeps the side file current.
+// there is no leader or an address is in dispute, and on a leader that misses a voter. It also keeps
+// the side file current.
 func (m *Manager) seek(ctx context.Context) error {
 	var greeted time.Time
 	for leaderless := 0; ; {
@@ -33,7 +34,7 @@ func (m *Manager) seek(ctx context.Context) error {
 			}
 		}
 		due := time.Since(greeted) >= checkInEvery
-		if greeted.IsZero() || view.Leader == nil && (due || !view.Observer) || due && m.missesVoter() {
+		if greeted.IsZero() || view.Leader == nil && (due || !view.Observer) || due && (m.missesVoter() || len(m.book.disputed()) > 0) {
 			missing, err := m.greetPeers(ctx, view.Leader == nil || greeted.IsZero())
 			if err != nil {
 				return err
@@ -132,7 +133,7 @@ func (m *Manager) meet(g bootstrap.Greeting) {
 // seekTargets returns each address at which a peer may be, once.
 func (m *Manager) seekTargets() []bootstrap.Node {
 	targets := slices.Concat(m.cfg.BootstrapServers, m.cfg.Voters)
-	addresses := m.book.takeHints()
+	addresses := append(m.book.takeHints(), m.book.disputed()...)
 	for _, p := range slices.Concat(m.View().voters, m.memory.get().Voters) {
 		addresses = append(addresses, p.Address)
 	}
