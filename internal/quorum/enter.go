@@ -50,8 +50,9 @@ func (m *Manager) enter(ctx context.Context) error {
 // decide greets the newcomer's targets until it can found or join.
 func (m *Manager) decide(ctx context.Context) (bootstrap.Decision, error) {
 	var before []bootstrap.Answer
-	var wait time.Duration
+	var wait, listened time.Duration
 	for ctx.Err() == nil {
+		began := time.Now()
 		answers := m.round(ctx, m.newcomer().Targets())
 		decision := m.newcomer().Decide(answers, before)
 		before = answers
@@ -68,6 +69,10 @@ func (m *Manager) decide(ctx context.Context) (bootstrap.Decision, error) {
 		}
 		wait = m.backoff(wait, redialEvery)
 		sleep.For(ctx, wait)
+		// A node that was still opening its directory, or stalled, could hear nobody.
+		if listened += min(time.Since(began), redialEvery); listened >= listenFor {
+			m.listened.Store(true)
+		}
 	}
 	return bootstrap.Decision{}, ctx.Err()
 }
@@ -107,7 +112,7 @@ func (m *Manager) adopt(cluster bootstrap.Greeting) error {
 func (m *Manager) newcomer() bootstrap.Newcomer {
 	n := bootstrap.Newcomer{
 		ID: m.self.ID, Voters: m.cfg.Voters, Servers: m.cfg.BootstrapServers, ClusterID: m.cfg.ClusterID,
-		Listening: time.Now().Before(m.listenUntil),
+		Listening: !m.listened.Load(),
 	}
 	if from := m.calledFrom.Load(); from != nil {
 		n.CalledFrom = *from

@@ -71,8 +71,8 @@ type Manager struct {
 	views    *publisher
 	upstream atomic.Pointer[client.Client]
 
-	// listenUntil ends the moment in which an empty node founds nothing.
-	listenUntil time.Time
+	// listened is set after the moment in which an empty node founds nothing.
+	listened atomic.Bool
 	// calledFrom is where an old cluster has called from while the directory was empty.
 	calledFrom atomic.Pointer[string]
 
@@ -108,9 +108,7 @@ func New(cfg Config) (*Manager, error) {
 		book:   newBook(),
 		views:  newPublisher(),
 	}
-	if !cfg.FoundAtOnce {
-		m.listenUntil = time.Now().Add(listenFor)
-	}
+	m.listened.Store(cfg.FoundAtOnce)
 	return m, nil
 }
 
