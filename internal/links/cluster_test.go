@@ -29,6 +29,8 @@ type site struct {
 func newSite(t *testing.T, options ...rollcalltest.Option) *site {
 	c := rollcalltest.Start(t, options...)
 	operator := c.Client()
+	_, err := operator.Status(t.Context()) // From now on it knows the cluster id.
+	must(t, err)
 	return &site{c, t, operator, pb.NewClusterClient(operator.Conn()), pb.NewAdminClient(operator.Conn())}
 }
 

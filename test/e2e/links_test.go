@@ -82,6 +82,7 @@ func TestLinkOutlivesKillsOnBothSidesAndACut(t *testing.T) {
 	for _, n := range west.Nodes {
 		n.Start()
 	}
+	observer.AwaitReady()
 	_, err := m.put(patient(t), conn, "unmirrored", "")
 	must(t, err)
 	west.Leader().Kill()

@@ -133,6 +133,7 @@ func TestVotersReturnWipedOrAtNewAddresses(t *testing.T) {
 			n.Start()
 			n.AwaitReady()
 			c.AwaitVoters(c.Nodes...)
+			c.MustCLI("voters", "transfer", fmt.Sprint(n.ID)) // The client must find it at its new address.
 			writes.awaitProgress(t)
 		}
 		writes.finish(t) // Its client has outlived every address that it was given.
