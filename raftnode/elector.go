@@ -237,10 +237,11 @@ func (e *elector) askStanding(ctx context.Context, id ID, self standing) standin
 	return standing{id, answer.GetStanding()}
 }
 
-// succeed obeys the leader of term, which is handing over.
+// succeed obeys the leader of term, which is handing over. A node that lost the election for that
+// term is still a candidate to the library, until its timer runs out.
 func (e *elector) succeed(ctx context.Context, term uint64) bool {
 	return e.campaign(ctx, func(now standing) bool {
-		return now.GetTerm() == term && e.n.raft.State() == raft.Follower
+		return now.GetTerm() == term && e.n.raft.State() != raft.Leader
 	}, term)
 }
 

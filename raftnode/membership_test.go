@@ -115,6 +115,27 @@ func TestHandoversToASilentVoterLeaveTheLeaderWorking(t *testing.T) {
 	agree(t, 4, c.servers...)
 }
 
+func TestTheLoserOfAnElectionCanTakeOver(t *testing.T) {
+	c := found(t, 3, steady)
+	old, l := c.leader()
+	agree(t, 0, c.servers...)
+	winner, loser := c.others(old)[0], c.others(old)[1]
+	c.isolate(loser)
+	if !loser.elector.succeed(t.Context(), l.Term()) {
+		t.Fatal("the node did not campaign")
+	}
+	must(t, l.Transfer(t.Context(), winner.id))
+	_, l = c.leader(old)
+	c.heal()
+	write(t, l, 1, 16)
+	agree(t, 1, c.servers...)
+	must(t, l.Transfer(t.Context(), loser.id))
+	if got, _ := c.leader(); got != loser {
+		t.Fatalf("node %d leads, want %d", got.number, loser.number)
+	}
+	agree(t, 1, c.servers...)
+}
+
 func TestAStaleOrderToCampaignIsIgnored(t *testing.T) {
 	c := found(t, 3, steady)
 	leader, l := c.leader()
