@@ -44,6 +44,8 @@ type Detector struct {
 	clock, ticked time.Duration
 	// stalledUntil is the end of the grace after a stall, before which nobody is judged.
 	stalledUntil time.Duration
+	// behindUntil is likewise, for members that may be waiting to connect.
+	behindUntil time.Duration
 
 	sessions  map[string]*session
 	deadlines deadlines
@@ -107,6 +109,10 @@ func (d *Detector) Tick(now time.Duration) {
 	d.ticked = max(d.ticked, now)
 }
 
+// Behind tells the detector that the leader keeps new connections waiting. Any member that it has
+// not heard from may be among them, so nobody is judged until a moment after that.
+func (d *Detector) Behind() { d.behindUntil = d.clock + ReconnectGrace }
+
 // Idle reports whether there is no member, so that time need not be kept.
 func (d *Detector) Idle() bool { return len(d.sessions) == 0 }
 
@@ -131,7 +137,7 @@ func (d *Detector) Observe(now time.Duration, standing Standing) {
 	s := d.sessions[member.Id]
 	if s == nil || s.member.Epoch != member.Epoch {
 		if d.Idle() {
-			d.clock, d.ticked, d.stalledUntil = d.at(now), now, 0
+			d.clock, d.ticked, d.stalledUntil, d.behindUntil = d.at(now), now, 0, 0
 		}
 		d.Forget(member.Id)
 		s = d.add(standing)

@@ -109,6 +109,25 @@ func TestStalledLeaderCountsNoTimeAgainstAnyone(t *testing.T) {
 	w.is("a", dead)
 }
 
+func TestNobodyIsJudgedWhileConnectionsAreKeptWaiting(t *testing.T) {
+	w := newWorld(t)
+	w.join("waiting")
+	w.join("crashed")
+	w.silence("waiting")
+	w.silence("crashed")
+	w.elect()
+	for range 100 {
+		w.detector.Behind()
+		w.pass(100 * ms)
+	}
+	w.pass(ReconnectGrace - 200*ms)
+	w.is("crashed", alive)
+	w.beating = append(w.beating, "waiting")
+	w.pass(300 * ms)
+	w.is("waiting", alive)
+	w.is("crashed", dead)
+}
+
 func TestNewLeaderGivesAFullTimeout(t *testing.T) {
 	w := newWorld(t)
 	w.join("a")

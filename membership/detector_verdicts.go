@@ -70,7 +70,7 @@ func (d *Detector) schedule(s *session) {
 
 // Due reports whether a deadline had passed at the last Tick.
 func (d *Detector) Due() bool {
-	if d.clock < d.stalledUntil {
+	if d.clock < max(d.stalledUntil, d.behindUntil) {
 		return false
 	}
 	for len(d.deadlines) > 0 && d.deadlines[0].due <= d.clock {

@@ -17,6 +17,9 @@ import (
 // ReadBufferBytes is gRPC's read buffer under TLS, which has buffered a whole record already.
 const ReadBufferBytes = 1 << 10
 
+// NodeProtocol is offered, and never chosen, in a node's handshakes. It gets them past the clients'.
+const NodeProtocol = "rollcall-node"
+
 // DialOptions make each new connection with what the files hold by then.
 func (s *Store) DialOptions() []grpc.DialOption {
 	return []grpc.DialOption{grpc.WithTransportCredentials(dialer{credentials.NewTLS(nil), s}), grpc.WithReadBufferSize(ReadBufferBytes)}
@@ -32,10 +35,13 @@ func (d dialer) Clone() credentials.TransportCredentials { return d }
 
 func (d dialer) ClientHandshake(ctx context.Context, authority string, conn net.Conn) (net.Conn, credentials.AuthInfo, error) {
 	b := d.store.Current()
+	protocols := []string{NodeProtocol}
 	if b.Chain == nil { // A node reloads on a timer, so that a stalled disk cannot hold up an election.
-		b = d.store.Reload(time.Now())
+		b, protocols = d.store.Reload(time.Now()), nil
 	}
-	return credentials.NewTLS(b.ClientConfig()).ClientHandshake(ctx, authority, socket.Wrap(conn))
+	config := b.ClientConfig()
+	config.NextProtos = protocols
+	return credentials.NewTLS(config).ClientHandshake(ctx, authority, socket.Wrap(conn))
 }
 
 // ClientConfig returns the configuration for one connection to a node.

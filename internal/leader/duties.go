@@ -18,13 +18,15 @@ const (
 // watch keeps the detector's time. It waits for each round itself, so that time in which beats
 // could not be acknowledged counts against nobody. And it judges only after a round, which came
 // through the network behind any beat that had arrived by the deadline.
-func (t *Term) watch() {
+func (t *Term) watch(behind func() bool) {
 	ctx := t.raft.Context()
 	ticker := time.NewTicker(tick)
 	defer ticker.Stop()
 	for {
 		t.mu.Lock()
-		t.detector.Tick(t.now())
+		if t.detector.Tick(t.now()); behind() {
+			t.detector.Behind()
+		}
 		due, idle, round := t.detector.Due(), t.detector.Idle(), t.round
 		t.round = nil
 		t.mu.Unlock()

@@ -60,10 +60,11 @@ func Begin(raft Raft, r *replica.Replica, config membership.DetectorConfig, log 
 	return t
 }
 
-// Run does the leader's duties until the spell ends. The line goes to the recent events.
-func (t *Term) Run(announcement string) {
+// Run does the leader's duties until the spell ends. The announcement goes to the recent events.
+// Behind reports, quickly, whether the node keeps new connections waiting.
+func (t *Term) Run(announcement string, behind func() bool) {
 	var duties sync.WaitGroup
-	duties.Go(t.watch)
+	duties.Go(func() { t.watch(behind) })
 	t.commit(&storepb.Command{Op: &storepb.Command_Note{Note: &pb.Event{Kind: pb.EventKind_EVENT_KIND_LEADER, Reason: announcement}}})
 	t.clerk()
 	duties.Wait()

@@ -2,10 +2,10 @@ package overload
 
 import (
 	"container/list"
-	"errors"
 	"net"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 )
 
@@ -19,13 +19,10 @@ const (
 	classes
 )
 
-// turnTimeout is how long a TLS handshake waits for its turn. It is less than a client waits, so
-// that no work goes to a client that has given up.
-const turnTimeout = time.Second
-
 // A Conn is an accepted connection. It is safe for concurrent use.
 type Conn struct {
 	net.Conn
+	socket syscall.Conn
 	gate   *Gate
 	opened time.Time
 	done   chan struct{}
@@ -33,8 +30,10 @@ type Conn struct {
 	class atomic.Int32
 	place *list.Element
 
-	called, dropped, framed, hasTurn atomic.Bool
-	trusted                          atomic.Pointer[func(time.Time) bool]
+	called, dropped, framed atomic.Bool
+	trusted                 atomic.Pointer[func(time.Time) bool]
+	// turn is the lane in which the handshake has its turn.
+	turn atomic.Pointer[chan struct{}]
 
 	mu     sync.Mutex
 	closed bool
@@ -82,30 +81,6 @@ func (c *Conn) TrustWhile(trusted func(now time.Time) bool) { c.trusted.Store(&t
 
 // Dropped reports whether the Gate closed the connection, which says nothing of its other end.
 func (c *Conn) Dropped() bool { return c.dropped.Load() }
-
-// AwaitTurn blocks a TLS handshake whose hello has arrived until few others are computing. The turn
-// ends with the next Write, so a slow client cannot keep it.
-func (c *Conn) AwaitTurn() error {
-	select {
-	case c.gate.turns <- struct{}{}:
-		c.hasTurn.Store(true)
-		select {
-		case <-c.done:
-			c.endTurn()
-		default:
-			return nil
-		}
-	case <-c.done:
-	case <-time.After(turnTimeout):
-	}
-	return errors.New("too many handshakes at once")
-}
-
-func (c *Conn) endTurn() {
-	if c.hasTurn.Load() && c.hasTurn.Swap(false) {
-		<-c.gate.turns
-	}
-}
 
 // Read counts what arrives as held, until Settle or Frames.
 func (c *Conn) Read(p []byte) (int, error) {

@@ -11,10 +11,10 @@ import (
 	"container/list"
 	"maps"
 	"net"
-	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/rollcall/rollcall/internal/socket"
@@ -35,8 +35,7 @@ type Gate struct {
 	maxBytes            int64
 	bytes               atomic.Int64
 	dropped             atomic.Uint64
-	// turns holds a value for each TLS handshake that is computing.
-	turns chan struct{}
+	turns               *turns
 	// relieving is held while connections are dropped for their bytes.
 	relieving sync.Mutex
 	// wasCrowded belongs to Sweep.
@@ -53,7 +52,7 @@ type Gate struct {
 func NewGate(clients, descriptors int, maxBytes int64) *Gate {
 	reserve := max(1, min(maxReserve, descriptors/8))
 	return &Gate{maxClients: max(1, min(clients, descriptors-3*reserve)), reserve: reserve, maxBytes: maxBytes,
-		turns: make(chan struct{}, max(1, runtime.GOMAXPROCS(0)/2)), all: map[*Conn]struct{}{}}
+		turns: newTurns(), all: map[*Conn]struct{}{}}
 }
 
 // Listen returns a listener whose connections are of type *Conn.
@@ -69,11 +68,12 @@ func (l listener) Accept() (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return l.gate.add(socket.Wrap(inner), time.Now()), nil
+	return l.gate.add(inner, time.Now()), nil
 }
 
 func (g *Gate) add(inner net.Conn, now time.Time) *Conn {
-	c := &Conn{Conn: inner, gate: g, opened: now, movedAt: now, done: make(chan struct{})}
+	c := &Conn{Conn: socket.Wrap(inner), gate: g, opened: now, movedAt: now, done: make(chan struct{})}
+	c.socket, _ = inner.(syscall.Conn) // Only TLS needs it.
 	var oldest *Conn
 	g.mu.Lock()
 	if g.count[stranger]+g.count[client] >= g.maxClients+g.reserve {

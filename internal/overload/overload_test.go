@@ -79,22 +79,6 @@ func TestThoseWhoHoldMostForLongestAreDropped(t *testing.T) {
 	})
 }
 
-func TestHandshakesTakeTurns(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		g := NewGate(1000, 10_000, 1000)
-		var last *Conn
-		for range cap(g.turns) {
-			if last = arrive(g); last.AwaitTurn() != nil {
-				t.Fatal("a free turn was refused")
-			}
-		}
-		refusal := arrive(g).AwaitTurn()
-		if last.Close(); refusal == nil || arrive(g).AwaitTurn() != nil {
-			t.Errorf("got %v with no turn free, or none came free", refusal)
-		}
-	})
-}
-
 func TestOnlyDataIsCountedHoweverFramesAreCut(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		wire, want := bytes.NewBufferString(http2.ClientPreface), 0

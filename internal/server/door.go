@@ -7,6 +7,7 @@ import (
 	"math"
 	"net"
 	"runtime"
+	"slices"
 	"syscall"
 	"time"
 
@@ -92,7 +93,7 @@ func (d *door) dialOptions() []grpc.DialOption {
 // serverTLS serves one protocol with the certificates of the moment.
 func (d *door) serverTLS(protocol string) *tls.Config {
 	return &tls.Config{GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
-		return d.certs.Current().ServerConfig(protocol), hello.Conn.(*overload.Conn).AwaitTurn()
+		return d.certs.Current().ServerConfig(protocol), hello.Conn.(*overload.Conn).AwaitTurn(slices.Contains(hello.SupportedProtos, certs.NodeProtocol))
 	}}
 }
 

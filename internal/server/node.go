@@ -150,7 +150,7 @@ func (n *node) followRole(ctx context.Context) error {
 				next.term = leader.Begin(next.leadership, n.replica, n.detectorConfig(), n.log, n.metrics.CountEvent, linked.Notice)
 				spell.Go(linked.Run)
 				line := fmt.Sprintf("node %d leads term %d", n.settings.NodeID, next.leadership.Term())
-				spell.Go(func() { next.term.Run(line) })
+				spell.Go(func() { next.term.Run(line, n.door.gate.Behind) })
 			}
 		}
 

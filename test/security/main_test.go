@@ -154,8 +154,10 @@ type secured struct {
 	admin identity
 }
 
-func secure(t testing.TB, options harness.Options) *secured {
-	s := &secured{pki: newPKI(t)}
+func secure(t testing.TB, options harness.Options) *secured { return newPKI(t).secure(t, options) }
+
+func (p pki) secure(t testing.TB, options harness.Options) *secured {
+	s := &secured{pki: p}
 	s.admin = identity{files: s.pki.files("admin")}
 	options.Flags, options.DialOptions = append(options.Flags, "--tls-dir", s.pki.path("localhost")), s.admin.options(t)
 	s.Cluster = harness.New(t, options)
