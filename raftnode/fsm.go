@@ -33,7 +33,12 @@ func (f *fsm) Apply(entry *raft.Log) any {
 	if own {
 		l.announceEntry()
 	}
-	results, void, err := applyEntry(n.config.Machine, entry)
+	whole, err := n.store.whole(entry)
+	if err != nil {
+		n.cancel(fmt.Errorf("read log entry %d: %w", entry.Index, err))
+		return nil
+	}
+	results, void, err := applyEntry(n.config.Machine, whole)
 	if err != nil {
 		n.cancel(fmt.Errorf("apply log entry %d: %w", entry.Index, err))
 		return nil

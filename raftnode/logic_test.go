@@ -2,6 +2,7 @@ package raftnode
 
 import (
 	"bytes"
+	"reflect"
 	"slices"
 	"testing"
 
@@ -101,6 +102,33 @@ func TestAVoteIsStoredWholeOrNotAtAll(t *testing.T) {
 	}
 }
 
+func TestOlderCommandsStayOnDiskUntilTheyAreUsed(t *testing.T) {
+	d, err := OpenDir(t.TempDir(), 1)
+	must(t, err)
+	defer d.Close()
+	s, err := openStore(newCrew(), d, func(db backend) backend { return db })
+	must(t, err)
+	defer s.db.Close()
+	var entries []*raft.Log
+	for i := range uint64(maxCacheEntries + 2) {
+		entries = append(entries, &raft.Log{Index: 1 + i, Term: 1, Type: raft.LogCommand, Data: encodeEntry(1, []proposal{{command: []byte{byte(i)}}})})
+	}
+	must(t, s.StoreLogs(entries))
+	var outline raft.Log
+	must(t, s.GetLog(2, &outline))
+	if got, err := s.whole(&outline); err != nil || outline.Data != nil || !bytes.Equal(got.Data, entries[1].Data) {
+		t.Fatalf("got %+v, and then %+v, %v", outline, got, err)
+	}
+
+	must(t, s.DeleteRange(2, s.last.Load()))
+	_, err = s.whole(&outline)
+	wantError(t, err, raft.ErrLogNotFound)
+	must(t, s.StoreLog(&raft.Log{Index: 2, Term: 2, Type: raft.LogCommand, Data: encodeEntry(2, nil)}))
+	_, err = s.whole(&outline)
+	wantError(t, err, raft.ErrLogNotFound)
+	must(t, s.crew.ctx.Err())
+}
+
 func TestTheLogIndexMatchesAPlainList(t *testing.T) {
 	data := make([]byte, 6<<20)
 	rapid.Check(t, func(t *rapid.T) {
@@ -119,7 +147,7 @@ func TestTheLogIndexMatchesAPlainList(t *testing.T) {
 					x.dropFrom(model[i].Index)
 					model = model[:i]
 				default:
-					e := &raft.Log{Index: 5, Term: rapid.Uint64Range(1, 9).Draw(t, "term"), Type: raft.LogNoop}
+					e := &raft.Log{Index: 5, Term: rapid.Uint64Range(1, 9).Draw(t, "term"), Type: rapid.SampledFrom([]raft.LogType{raft.LogNoop, raft.LogCommand}).Draw(t, "kind")}
 					e.Data = data[:rapid.SampledFrom([]int{0, 100, len(data)}).Draw(t, "size")]
 					if len(model) > 0 {
 						e.Index = model[len(model)-1].Index + 1
@@ -134,8 +162,13 @@ func TestTheLogIndexMatchesAPlainList(t *testing.T) {
 				}
 				for index := range x.last.Load() + 3 {
 					i := slices.IndexFunc(model, func(e *raft.Log) bool { return e.Index == index })
-					if cached, ok := x.lookup(index); ok != (i >= 0) || cached != nil && cached != model[i] {
-						t.Fatalf("entry %d: in the log %v, cached %v", index, ok, cached != nil)
+					known, ok := x.lookup(index)
+					var outline *raft.Log
+					if i >= 0 && model[i].Type == raft.LogCommand {
+						outline = &raft.Log{Index: index, Term: model[i].Term, Type: raft.LogCommand}
+					}
+					if ok != (i >= 0) || (!ok || known != model[i]) && !reflect.DeepEqual(known, outline) {
+						t.Fatalf("entry %d: in the log %v, known %v", index, ok, known != nil)
 					}
 				}
 				for i, e := range model {

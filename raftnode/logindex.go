@@ -17,8 +17,8 @@ const (
 // position names an entry.
 type position struct{ index, term uint64 }
 
-// logIndex is what is kept in memory about the log: the term and cost of every
-// entry, and the newest entries whole. It is safe for concurrent use.
+// logIndex is what is kept in memory about the log: the term, cost and kind of
+// every entry, and the newest entries whole. It is safe for concurrent use.
 type logIndex struct {
 	last atomic.Uint64 // 0 if the log is empty.
 
@@ -31,6 +31,7 @@ type logIndex struct {
 type mark struct {
 	term  uint64
 	total int64 // The running sum of costs, up to and including this entry.
+	kind  raft.LogType
 }
 
 // offset finds index in a slice of length n that ends with the last entry.
@@ -42,7 +43,7 @@ func (x *logIndex) offset(index uint64, n int) (int, bool) {
 func (x *logIndex) add(entry *raft.Log) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	m := mark{entry.Term, entryCost(entry)}
+	m := mark{entry.Term, entryCost(entry), entry.Type}
 	if n := len(x.marks); n > 0 {
 		m.total += x.marks[n-1].total
 	}
@@ -109,15 +110,19 @@ func (x *logIndex) holds(p position) bool {
 	return ok && x.marks[i].term == p.term
 }
 
-// lookup reports whether the entry is in the log, and returns it if it is cached.
-func (x *logIndex) lookup(index uint64) (cached *raft.Log, ok bool) {
+// lookup reports whether the entry is in the log. It returns a cached entry whole, any other
+// command without its data, and otherwise nil.
+func (x *logIndex) lookup(index uint64) (known *raft.Log, ok bool) {
 	x.mu.RLock()
 	defer x.mu.RUnlock()
-	_, ok = x.offset(index, len(x.marks))
-	if i, hit := x.offset(index, len(x.cache)); ok && hit {
-		cached = x.cache[i]
+	at, ok := x.offset(index, len(x.marks))
+	switch i, cached := x.offset(index, len(x.cache)); {
+	case ok && cached:
+		known = x.cache[i]
+	case ok && x.marks[at].kind == raft.LogCommand:
+		known = &raft.Log{Index: index, Term: x.marks[at].term, Type: raft.LogCommand}
 	}
-	return cached, ok
+	return known, ok
 }
 
 // cost sums the entries after from, up to and including to. The first entry of

@@ -23,7 +23,7 @@ const (
 	defaultDiskTimeout   = 2 * time.Second
 	pingsPerTimeout      = 8
 
-	// maxAppendEntries bounds the entries that are read into memory for one follower.
+	// maxAppendEntries bounds the entries that the library hands over at once.
 	maxAppendEntries = 16
 	// closeTimeout bounds the wait for a write that may never return.
 	closeTimeout = 10 * time.Second

@@ -46,7 +46,7 @@ func Replay(dir *Dir, machine StateMachine) (Replayed, error) {
 	}
 	for index := start.index + 1; index <= end.index; index++ {
 		var entry raft.Log
-		err := s.GetLog(index, &entry)
+		err := s.read(index, &entry)
 		if err == nil && entry.Type == raft.LogCommand {
 			_, _, err = applyEntry(machine, &entry)
 		}

@@ -3,6 +3,7 @@ package raftnode
 import (
 	"bytes"
 	"context"
+	"errors"
 	"io"
 	"runtime"
 	"sync"
@@ -155,7 +156,7 @@ func (n *Node) sendEarly(previous position, entries []*raft.Log) {
 				commit := n.raft.CommitIndex()
 				r.told.Store(commit)
 				// Whatever fails here is sent again when the library asks.
-				_, _ = r.sendEntries(previous, entries[:fitting(entries)], commit)
+				_, _ = r.sendEntries(previous, entries, commit)
 			})
 		}
 	}
@@ -184,7 +185,10 @@ func (r *replica) append(req *raft.AppendEntriesRequest) (*response, error) {
 			break
 		}
 		contact := r.contacted.next()
-		answer, err := r.sendEntries(previous, rest[:fitting(rest)], req.LeaderCommitIndex)
+		answer, err := r.sendEntries(previous, rest, req.LeaderCommitIndex)
+		if errors.Is(err, raft.ErrLogNotFound) { // The library will find that too, and send a snapshot.
+			return nil, err
+		}
 		if sent = err == nil; !sent {
 			if err := r.await(contact); err != nil {
 				return nil, err
@@ -206,18 +210,28 @@ func (r *replica) match(index uint64) {
 	r.l.matched.fire()
 }
 
-// fitting returns how many entries go in the next message.
-func fitting(entries []*raft.Log) int {
+// fitting returns, whole, the entries that go in the next message.
+func (s *store) fitting(entries []*raft.Log) (message []*raft.Log, _ error) {
 	size := 0
-	for i, e := range entries {
-		if size += len(e.Data); size > maxAppendBytes {
-			return max(i, 1)
+	for _, e := range entries {
+		e, err := s.whole(e)
+		if err != nil {
+			return nil, err
 		}
+		if size += len(e.Data); size > maxAppendBytes && len(message) > 0 {
+			break
+		}
+		message = append(message, e)
 	}
-	return len(entries)
+	return message, nil
 }
 
+// sendEntries sends as many of the entries as fit one message.
 func (r *replica) sendEntries(previous position, entries []*raft.Log, commit uint64) (*response, error) {
+	entries, err := r.l.n.store.fitting(entries)
+	if err != nil {
+		return nil, err
+	}
 	a := &peerv1.RaftAppend{Term: r.l.term, PreviousIndex: previous.index, PreviousTerm: previous.term, CommitIndex: commit}
 	var body io.Reader
 	for _, e := range entries {

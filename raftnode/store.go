@@ -200,11 +200,13 @@ func (s *store) FirstIndex() (uint64, error) { return s.first(), nil }
 
 func (s *store) LastIndex() (uint64, error) { return s.last.Load(), nil }
 
+// GetLog leaves the data of older commands on disk, for whole to read. The library never looks at
+// it, and after a restart would hold that of the entire log until it was applied.
 func (s *store) GetLog(index uint64, entry *raft.Log) error {
-	cached, ok := s.lookup(index)
+	known, ok := s.lookup(index)
 	switch {
-	case cached != nil:
-		*entry = *cached
+	case known != nil:
+		*entry = *known
 		return nil
 	case !ok && index > 0 && s.last.Load() == 0 && index == s.snapshots.newest().index:
 		// No real entry has term 0, so the anchor conflicts with this one. See inbox.install.
@@ -213,6 +215,28 @@ func (s *store) GetLog(index uint64, entry *raft.Log) error {
 	case !ok:
 		return raft.ErrLogNotFound
 	}
+	err := s.load(index, entry)
+	if err != nil && !errors.Is(err, raft.ErrLogNotFound) && s.live.Load() {
+		runtime.Goexit() // The library would panic on the error.
+	}
+	return err
+}
+
+// whole returns an entry from GetLog with its data, unless it has since left the log.
+func (s *store) whole(entry *raft.Log) (*raft.Log, error) {
+	if entry.Type != raft.LogCommand || len(entry.Data) > 0 {
+		return entry, nil
+	}
+	stored := new(raft.Log)
+	err := s.load(entry.Index, stored)
+	if err == nil && stored.Term != entry.Term {
+		err = raft.ErrLogNotFound
+	}
+	return stored, err
+}
+
+// load reads an entry from disk, and stops the node if it is damaged.
+func (s *store) load(index uint64, entry *raft.Log) error {
 	err := s.read(index, entry)
 	if err == nil {
 		return nil
@@ -228,9 +252,6 @@ func (s *store) GetLog(index uint64, entry *raft.Log) error {
 	}
 	err = damaged(s.dir.path, fmt.Errorf("the log: %w", err))
 	s.crew.cancel(err)
-	if s.live.Load() {
-		runtime.Goexit() // The library would panic on the error.
-	}
 	return err
 }
 
