@@ -18,6 +18,9 @@ const (
 	MaxTickGap = 100 * time.Millisecond
 	// stallGap is a gap so long that members may have given up their streams meanwhile.
 	stallGap = 400 * time.Millisecond
+	// maxLeeway is the most that a verdict waits for a leader that is behind with new connections.
+	// Anyone can put it behind, and that must not keep the dead alive for good.
+	maxLeeway = time.Minute
 )
 
 // DetectorConfig holds the leader's settings.
@@ -44,7 +47,7 @@ type Detector struct {
 	clock, ticked time.Duration
 	// stalledUntil is the end of the grace after a stall, before which nobody is judged.
 	stalledUntil time.Duration
-	// behindUntil is likewise, for members that may be waiting to connect.
+	// behindUntil is the end of the grace after the leader kept new connections waiting.
 	behindUntil time.Duration
 
 	sessions  map[string]*session
@@ -110,7 +113,7 @@ func (d *Detector) Tick(now time.Duration) {
 }
 
 // Behind tells the detector that the leader keeps new connections waiting. Any member that it has
-// not heard from may be among them, so nobody is judged until a moment after that.
+// not heard from may be among them, so verdicts wait until a moment after that.
 func (d *Detector) Behind() { d.behindUntil = d.clock + ReconnectGrace }
 
 // Idle reports whether there is no member, so that time need not be kept.

@@ -128,6 +128,20 @@ func TestNobodyIsJudgedWhileConnectionsAreKeptWaiting(t *testing.T) {
 	w.is("crashed", dead)
 }
 
+func TestAFloodOfConnectionsPutsOffADeathForAMinuteAtMost(t *testing.T) {
+	w := newWorld(t)
+	w.join("crashed")
+	w.silence("crashed")
+	for waited := time.Duration(0); waited < maxLeeway+time.Second; waited += 500 * ms {
+		if waited <= maxLeeway {
+			w.is("crashed", alive)
+		}
+		w.detector.Behind()
+		w.pass(500 * ms)
+	}
+	w.is("crashed", dead)
+}
+
 func TestNewLeaderGivesAFullTimeout(t *testing.T) {
 	w := newWorld(t)
 	w.join("a")

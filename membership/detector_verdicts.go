@@ -70,12 +70,16 @@ func (d *Detector) schedule(s *session) {
 
 // Due reports whether a deadline had passed at the last Tick.
 func (d *Detector) Due() bool {
-	if d.clock < max(d.stalledUntil, d.behindUntil) {
+	if d.clock < d.stalledUntil {
 		return false
 	}
-	for len(d.deadlines) > 0 && d.deadlines[0].due <= d.clock {
+	passed := d.clock
+	if d.clock < d.behindUntil {
+		passed -= maxLeeway
+	}
+	for len(d.deadlines) > 0 && d.deadlines[0].due <= passed {
 		s := d.deadlines[0]
-		if d.deadline(s) <= d.clock {
+		if d.deadline(s) <= passed {
 			return true
 		}
 		d.schedule(s)
