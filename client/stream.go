@@ -149,7 +149,10 @@ func (st *stream) write(ctx context.Context, call pb.Members_SessionClient) {
 		st.unsent = nil
 		st.mu.Unlock()
 		if leaving {
-			_ = call.CloseSend() // Recv reports any failure, here and below.
+			// A Client that is closed says no goodbye. Its context has ended, though this stream's may not have yet.
+			if st.session.tasks.ctx.Err() == nil {
+				_ = call.CloseSend() // Recv reports any failure, here and below.
+			}
 			return
 		}
 		for _, request := range requests {
