@@ -103,6 +103,7 @@ func (m *Manager) adopt(cluster bootstrap.Greeting) error {
 		return err
 	}
 	m.book.fill(cluster.Voters)
+	m.publish() // Whoever is told of the cluster from now on must also be told where its voters are.
 	if err := m.cfg.Dir.Adopt(cluster.ClusterID, cluster.HistoryID); err != nil {
 		return fmt.Errorf("binding the data directory to cluster %s: %w", cluster.ClusterID, err)
 	}

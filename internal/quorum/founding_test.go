@@ -56,6 +56,7 @@ func TestFoundingWaitsForEveryVoter(t *testing.T) {
 		if identity, err := raftnode.ReadIdentity(n.ready().DataDir); err != nil || identity.ClusterID != id {
 			t.Errorf("node %d has %+v, %v; want cluster %s", n.NodeID, identity, err, id)
 		}
+		n.logs("cluster=" + id + " voters=3")
 	}
 }
 

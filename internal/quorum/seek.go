@@ -34,7 +34,7 @@ func (m *Manager) seek(ctx context.Context) error {
 			}
 		}
 		due := time.Since(greeted) >= checkInEvery
-		if greeted.IsZero() || view.Leader == nil && (due || !view.Observer) || due && (m.missesVoter() || len(m.book.disputed()) > 0) {
+		if greeted.IsZero() || view.Leader == nil && (due || !view.Observer) || due && (m.missesVoter() || !view.Observer && len(m.book.disputed()) > 0) {
 			missing, err := m.greetPeers(ctx, view.Leader == nil || greeted.IsZero())
 			if err != nil {
 				return err
