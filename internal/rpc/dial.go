@@ -50,6 +50,8 @@ func Dial(address string, options ...grpc.DialOption) (*grpc.ClientConn, error) 
 type Origin struct {
 	Hops  uint32
 	Actor string
+	// Vital is not sent. It keeps the call from waiting behind others in a Pipe.
+	Vital bool
 }
 
 type originKey struct{}

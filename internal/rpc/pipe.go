@@ -33,7 +33,7 @@ const (
 )
 
 // A Pipe is a connection whose unary calls share one Batch stream, so that concurrent calls share
-// messages. Streaming calls pass straight through. The stream is opened by the first call, and
+// messages; vital calls share a second. Streaming calls pass straight through. A stream is opened by the first call, and
 // again by the first call after it broke or fell idle. A Pipe is safe for concurrent use.
 //
 // Errors are *fault.Error. A call that never left has the reason Unreachable; one that was cut
@@ -48,6 +48,8 @@ type Pipe struct {
 	wg     sync.WaitGroup
 	// spare holds calls that were answered.
 	spare sync.Pool
+	// vital carries the calls that a flood of others must not hold up. It has none itself.
+	vital *Pipe
 
 	mu      sync.Mutex
 	running bool
@@ -68,6 +70,12 @@ type call struct {
 // NewPipe returns a Pipe over conn, which it does not own. If onHint is not nil, it is told, and
 // must not block, whenever a node that is not the leader answers.
 func NewPipe(conn grpc.ClientConnInterface, onHint func(*pb.LeaderHint)) *Pipe {
+	p := newPipe(conn, onHint)
+	p.vital = newPipe(conn, onHint)
+	return p
+}
+
+func newPipe(conn grpc.ClientConnInterface, onHint func(*pb.LeaderHint)) *Pipe {
 	ctx, cancel := context.WithCancel(context.Background())
 	return &Pipe{ClientConnInterface: conn, onHint: onHint, ctx: ctx, cancel: cancel,
 		slots: make(chan struct{}, MaxCallsInFlight), wake: make(chan struct{}, 1), sent: map[uint64]*call{},
@@ -76,6 +84,9 @@ func NewPipe(conn grpc.ClientConnInterface, onHint func(*pb.LeaderHint)) *Pipe {
 
 // Close fails the calls in flight and all later ones, and waits for the Pipe's goroutines.
 func (p *Pipe) Close() {
+	if p.vital != nil {
+		p.vital.Close()
+	}
 	p.mu.Lock()
 	p.cancel()
 	p.mu.Unlock()
@@ -89,7 +100,11 @@ func (p *Pipe) Invoke(ctx context.Context, method string, request, response any,
 
 // InvokeUntil is Invoke for a call that is also given up when a channel is closed.
 func (p *Pipe) InvokeUntil(ctx context.Context, over <-chan struct{}, method string, request, response any) error {
-	c, origin := p.spare.Get().(*call), OriginOf(ctx)
+	origin := OriginOf(ctx)
+	if origin.Vital {
+		p = p.vital
+	}
+	c := p.spare.Get().(*call)
 	c.wire.Method, c.wire.Hops, c.wire.Actor = method, origin.Hops, origin.Actor
 	body, err := Append(c.wire.Request[:0], request.(proto.Message))
 	if err != nil {

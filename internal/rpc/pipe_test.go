@@ -3,6 +3,7 @@ package rpc
 import (
 	"context"
 	"errors"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -86,4 +87,26 @@ func TestCallThatWasCutOffHasAnUnknownOutcomeAndOneNeverSentHasNot(t *testing.T)
 	if p.Close(); !errors.Is(call(), fault.Unreachable) {
 		t.Errorf("never sent: %v", call())
 	}
+}
+
+func TestAVitalCallDoesNotWaitForOthers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := NewPipe(&echo{delay: time.Second}, nil)
+		defer p.Close()
+		call := func(ctx context.Context) {
+			if err := p.Invoke(ctx, "m", &pb.GetRevisionRequest{}, &pb.GetRevisionResponse{}); err != nil {
+				t.Error(err)
+			}
+		}
+		var flood sync.WaitGroup
+		defer flood.Wait()
+		for range 10 {
+			flood.Go(func() { call(t.Context()) })
+		}
+		synctest.Wait()
+		began := time.Now()
+		if call(WithOrigin(t.Context(), Origin{Vital: true})); time.Since(began) != time.Second {
+			t.Errorf("it took %v", time.Since(began))
+		}
+	})
 }

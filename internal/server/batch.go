@@ -249,9 +249,9 @@ func (b *batch) invoke(ctx context.Context, c *batchCall) (_ any, err error) {
 			return nil, err
 		}
 	}
-	if m.patience > 0 {
+	if patience := r.patience(m, len(c.wire.Request)); patience > 0 {
 		var cancel context.CancelFunc
-		ctx, cancel = r.bound(b.stream.Context(), m.patience)
+		ctx, cancel = r.bound(b.stream.Context(), patience)
 		defer cancel()
 	}
 	if c.wire.Hops > 0 && b.visit.caller.Level == auth.Node {

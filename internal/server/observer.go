@@ -113,7 +113,7 @@ func (o *observer) barrier(ctx context.Context) error {
 // ask puts the barriers' questions to the leader until the observer is stopped.
 func (o *observer) ask() {
 	o.questions.Serve(o.ctx, func() error {
-		ctx, cancel := context.WithTimeout(rpc.WithOrigin(o.ctx, rpc.Origin{Hops: observerHops}), o.timeout)
+		ctx, cancel := context.WithTimeout(rpc.WithOrigin(o.ctx, rpc.Origin{Hops: observerHops, Vital: true}), o.timeout)
 		defer cancel()
 		answer, err := pb.NewClusterClient(o.upstream.Conn()).GetRevision(ctx, &pb.GetRevisionRequest{})
 		if err == nil {

@@ -28,9 +28,7 @@ type peers struct {
 
 type peer struct {
 	*rpc.Pipe
-	// vital carries the calls that a flood of writes must not hold up.
-	vital *rpc.Pipe
-	conn  *grpc.ClientConn
+	conn *grpc.ClientConn
 }
 
 func newPeers(options []grpc.DialOption) *peers {
@@ -48,7 +46,7 @@ func (p *peers) get(address string) (grpc.ClientConnInterface, error) {
 		if err != nil {
 			return nil, fault.Unreachable.Errorf("cannot dial %s: %v", address, err)
 		}
-		p.byAddr[address] = &peer{rpc.NewPipe(conn, nil), rpc.NewPipe(conn, nil), conn}
+		p.byAddr[address] = &peer{rpc.NewPipe(conn, nil), conn}
 	}
 	return p.byAddr[address], nil
 }
@@ -70,7 +68,6 @@ func (p *peers) dropAllBut(kept string, after time.Duration) {
 			p.closing.Go(func() {
 				time.Sleep(after)
 				old.Close()
-				old.vital.Close()
 				_ = old.conn.Close() // It fails only if it is closed already.
 			})
 		}

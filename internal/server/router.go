@@ -23,6 +23,10 @@ import (
 // caller learns the cause and not only that time ran out.
 const answerMargin = 50 * time.Millisecond
 
+// largeCallTime bounds a call with a large request. A burst of those can take longer to cross a
+// network than the request timeout, and if each were then sent again, none would ever be answered.
+const largeCallTime = time.Minute
+
 // A router runs every call of the node's services, whichever way it came.
 type router struct {
 	node    *node
@@ -98,6 +102,14 @@ func (r *router) admit(ctx context.Context) error {
 	return fault.WrongCluster.Errorf("this node belongs to cluster %s, not %q; check the address and the cluster id", ours, wanted[0])
 }
 
+// patience returns the bound on a call with a request of so many bytes, or zero for the request timeout.
+func (r *router) patience(m *method, bytes int) time.Duration {
+	if m.patience == 0 && bytes > minCallBytes {
+		return largeCallTime
+	}
+	return m.patience
+}
+
 // bound limits a call's time.
 func (r *router) bound(ctx context.Context, patience time.Duration) (context.Context, context.CancelFunc) {
 	limit := cmp.Or(patience, r.node.settings.RequestTimeout)
@@ -129,7 +141,7 @@ func (r *router) call(ctx context.Context, m *method, request any) (any, error) 
 		return nil, r.node.refuse(refusal)
 	}
 	defer ticket.give()
-	ctx, cancel := r.bound(ctx, m.patience)
+	ctx, cancel := r.bound(ctx, r.patience(m, bytes))
 	defer cancel()
 	return r.serve(ctx, v, m, request)
 }
