@@ -18,8 +18,8 @@ const (
 	MaxTickGap = 100 * time.Millisecond
 	// stallGap is a gap so long that members may have given up their streams meanwhile.
 	stallGap = 400 * time.Millisecond
-	// maxLeeway is the most that a verdict waits for a leader that is behind with new connections.
-	// Anyone can put it behind, and that must not keep the dead alive for good.
+	// maxLeeway is the most that a verdict waits for a node that is behind with new connections.
+	// Anyone can put one behind, and that must not keep the dead alive for good.
 	maxLeeway = time.Minute
 )
 
@@ -47,7 +47,7 @@ type Detector struct {
 	clock, ticked time.Duration
 	// stalledUntil is the end of the grace after a stall, before which nobody is judged.
 	stalledUntil time.Duration
-	// behindUntil is the end of the grace after the leader kept new connections waiting.
+	// behindUntil is the end of the grace after a node kept new connections waiting.
 	behindUntil time.Duration
 
 	sessions  map[string]*session
@@ -112,7 +112,7 @@ func (d *Detector) Tick(now time.Duration) {
 	d.ticked = max(d.ticked, now)
 }
 
-// Behind tells the detector that the leader keeps new connections waiting. Any member that it has
+// Behind tells the detector that a node keeps new connections waiting. Any member that it has
 // not heard from may be among them, so verdicts wait until a moment after that.
 func (d *Detector) Behind() { d.behindUntil = d.clock + ReconnectGrace }
 

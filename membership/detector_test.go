@@ -132,13 +132,17 @@ func TestAFloodOfConnectionsPutsOffADeathForAMinuteAtMost(t *testing.T) {
 	w := newWorld(t)
 	w.join("crashed")
 	w.silence("crashed")
-	for waited := time.Duration(0); waited < maxLeeway+time.Second; waited += 500 * ms {
-		if waited <= maxLeeway {
-			w.is("crashed", alive)
+	flood := func(d time.Duration) {
+		for range d / (100 * ms) {
+			w.detector.Behind()
+			w.pass(100 * ms)
 		}
-		w.detector.Behind()
-		w.pass(500 * ms)
 	}
+	flood(maxLeeway)
+	w.is("crashed", alive)
+	flood(4900 * ms)
+	w.is("crashed", suspect)
+	flood(200 * ms)
 	w.is("crashed", dead)
 }
 

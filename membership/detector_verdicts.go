@@ -68,18 +68,21 @@ func (d *Detector) schedule(s *session) {
 	}
 }
 
+func (d *Detector) passed(deadline time.Duration) bool {
+	if d.clock < d.behindUntil {
+		deadline += maxLeeway
+	}
+	return deadline <= d.clock
+}
+
 // Due reports whether a deadline had passed at the last Tick.
 func (d *Detector) Due() bool {
 	if d.clock < d.stalledUntil {
 		return false
 	}
-	passed := d.clock
-	if d.clock < d.behindUntil {
-		passed -= maxLeeway
-	}
-	for len(d.deadlines) > 0 && d.deadlines[0].due <= passed {
+	for len(d.deadlines) > 0 && d.passed(d.deadlines[0].due) {
 		s := d.deadlines[0]
-		if d.deadline(s) <= passed {
+		if d.passed(d.deadline(s)) {
 			return true
 		}
 		d.schedule(s)
@@ -99,14 +102,14 @@ func (d *Detector) Judge() {
 				d.decide(s, storepb.VerdictKind_VERDICT_KIND_FORGET)
 			}
 			continue
-		case d.deadAt(s) <= d.clock:
+		case d.passed(d.deadAt(s)):
 			s.over = true
 			reason := fmt.Sprintf("%s; its session timeout is %v", silence, s.member.SessionTimeout.AsDuration())
 			if s.evicted {
 				reason = "evicted by an operator, and its lease has run out"
 			}
 			d.change(s, storepb.VerdictKind_VERDICT_KIND_DEAD, reason).Positions = s.positions
-		case !s.suspect && d.suspectAt(s) <= d.clock:
+		case !s.suspect && d.passed(d.suspectAt(s)):
 			d.suspect(s, fmt.Sprintf("missed %d beats: %s", d.config.Missed, silence))
 		default:
 			s.silent = true

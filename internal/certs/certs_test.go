@@ -4,8 +4,10 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"fmt"
+	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -96,6 +98,29 @@ func TestHostsAsPeopleTypeThem(t *testing.T) {
 	for _, list := range []string{"", ",", "../x", "https://ctl-1", "1@ctl-1"} {
 		if _, err := ParseHosts(list); err == nil {
 			t.Errorf("%q was taken", list)
+		}
+	}
+}
+
+func TestOnlyANodeAsksForTheNodesQueue(t *testing.T) {
+	files, _ := issued(t, auth.Node)
+	node, err := OpenNode(files, "ctl-1")
+	ok(t, err)
+	client, err := Open(files)
+	ok(t, err)
+	for store, want := range map[*Store]bool{node: true, client: false} {
+		near, far := net.Pipe()
+		offered := make(chan []string, 1)
+		go func() {
+			defer far.Close()
+			_ = tls.Server(far, &tls.Config{GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+				offered <- hello.SupportedProtos
+				return nil, net.ErrClosed
+			}}).Handshake()
+		}()
+		_, _, _ = dialer{store: store}.ClientHandshake(t.Context(), "ctl-1", near)
+		if got := <-offered; slices.Contains(got, NodeProtocol) != want || !slices.Contains(got, "h2") {
+			t.Errorf("offered %v; want the nodes' protocol: %v", got, want)
 		}
 	}
 }

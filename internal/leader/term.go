@@ -61,7 +61,7 @@ func Begin(raft Raft, r *replica.Replica, config membership.DetectorConfig, log 
 }
 
 // Run does the leader's duties until the spell ends. The announcement goes to the recent events.
-// Behind reports, quickly, whether the node keeps new connections waiting.
+// Behind reports, quickly, whether any node keeps new connections waiting.
 func (t *Term) Run(announcement string, behind func() bool) {
 	var duties sync.WaitGroup
 	duties.Go(func() { t.watch(behind) })

@@ -131,6 +131,9 @@ func (s *steward) checkIn(ctx context.Context, request *peerv1.CheckInRequest) (
 	if news {
 		s.wake.set()
 	}
+	if request.Behind {
+		s.m.behindAt.Store(new(time.Now()))
+	}
 	response := &peerv1.CheckInResponse{
 		Leader:             &pb.LeaderHint{LeaderId: self.Node, Term: s.lead.Term(), Address: self.Address},
 		Voters:             convert(s.m.book.peers(configuration.Voters), encodePeer),

@@ -10,6 +10,7 @@ import (
 
 	"github.com/rollcall/rollcall/bootstrap"
 	"github.com/rollcall/rollcall/client"
+	"github.com/rollcall/rollcall/internal/rpc"
 	"github.com/rollcall/rollcall/internal/sleep"
 	"github.com/rollcall/rollcall/internal/version"
 	peerv1 "github.com/rollcall/rollcall/proto/rollcall/peer/v1"
@@ -69,14 +70,21 @@ func (m *Manager) sendCheckIn(ctx, term context.Context) (*peerv1.CheckInRespons
 	ctx, cancel := context.WithTimeout(ctx, m.cfg.RequestTimeout)
 	defer cancel()
 	defer context.AfterFunc(term, cancel)()
-	request := &peerv1.CheckInRequest{From: m.identity(), Version: version.String(), Revision: m.cfg.Revision(), WantsVote: m.wantsVote()}
+	request := &peerv1.CheckInRequest{From: m.identity(), Version: version.String(), Revision: m.cfg.Revision(), WantsVote: m.wantsVote(),
+		Behind: m.cfg.Behind()}
 	switch view := m.View(); {
 	case m.node.Status().IsLeader:
 		return service{m: m}.CheckIn(ctx, request)
 	case view.Leader != nil:
 		m.Upstream().Learn(&pb.Node{Id: view.Leader.LeaderId, Address: view.Leader.Address, Voter: true})
 	}
-	return peerv1.NewQuorumClient(m.Upstream().Conn()).CheckIn(ctx, request)
+	return peerv1.NewQuorumClient(m.Upstream().Conn()).CheckIn(rpc.WithOrigin(ctx, rpc.Origin{Vital: true}), request)
+}
+
+// Behind reports whether this node keeps new connections waiting, or one that checks in with it does.
+func (m *Manager) Behind() bool {
+	at := m.behindAt.Load()
+	return m.cfg.Behind() || at != nil && time.Since(*at) < checkInEvery
 }
 
 // watchLeader keeps a request open through which an observer learns of the next leader.

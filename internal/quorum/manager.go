@@ -53,6 +53,8 @@ type Config struct {
 	// Revision returns the revision that this node serves.
 	Revision    func() uint64
 	DialOptions []grpc.DialOption
+	// Behind reports, quickly, whether the node keeps new connections waiting.
+	Behind func() bool
 	// LookupHost lists the addresses of a bootstrap name. The default is the system's resolver.
 	LookupHost                   func(ctx context.Context, host string) ([]string, error)
 	RequestTimeout, RetryBackoff time.Duration
@@ -75,6 +77,8 @@ type Manager struct {
 	listened atomic.Bool
 	// calledFrom is where an old cluster has called from while the directory was empty.
 	calledFrom atomic.Pointer[string]
+	// behindAt is when a node last checked in as behind.
+	behindAt atomic.Pointer[time.Time]
 
 	mu      sync.Mutex
 	steward *steward

@@ -83,7 +83,7 @@ func openNode(settings config.Settings, log *slog.Logger, options []Option) (_ *
 	plan := quorum.Config{
 		Advertise: settings.Advertise, WantVoter: settings.Voter, ClusterID: settings.ClusterID, Records: records{n.replica},
 		RequestTimeout: settings.RequestTimeout, RetryBackoff: settings.RetryBackoff, DialOptions: n.door.dialOptions(), Logger: log,
-		Revision: func() uint64 { return n.role.Load().feed.Revision() },
+		Revision: func() uint64 { return n.role.Load().feed.Revision() }, Behind: n.door.gate.Behind,
 	}
 	for _, option := range options {
 		option(&plan)
@@ -150,7 +150,7 @@ func (n *node) followRole(ctx context.Context) error {
 				next.term = leader.Begin(next.leadership, n.replica, n.detectorConfig(), n.log, n.metrics.CountEvent, linked.Notice)
 				spell.Go(linked.Run)
 				line := fmt.Sprintf("node %d leads term %d", n.settings.NodeID, next.leadership.Term())
-				spell.Go(func() { next.term.Run(line, n.door.gate.Behind) })
+				spell.Go(func() { next.term.Run(line, n.quorum.Behind) })
 			}
 		}
 

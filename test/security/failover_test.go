@@ -59,7 +59,9 @@ func BenchmarkEveryMemberConnectsAtOnce(b *testing.B) {
 	s.Leader().Kill()
 	killed := time.Now()
 	waiting := func(m *client.Membership) bool { return m.LeaseEnd().Before(killed.Add(timeout)) }
-	harness.Await(b, "a member to be back", func() bool { return slices.ContainsFunc(members, func(m *client.Membership) bool { return !waiting(m) }) })
+	harness.Await(b, "a member to be back", func() bool {
+		return slices.ContainsFunc(members, func(m *client.Membership) bool { return !waiting(m) })
+	})
 	b.ReportMetric(time.Since(killed).Seconds(), "first-back-s")
 	harness.Await(b, "all members to be back", func() bool { return !slices.ContainsFunc(members, waiting) })
 	b.ReportMetric(time.Since(killed).Seconds(), "all-back-s")

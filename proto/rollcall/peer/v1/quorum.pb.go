@@ -297,8 +297,10 @@ type CheckInRequest struct {
 	From    *QuorumIdentity        `protobuf:"bytes,1,opt,name=from,proto3" json:"from,omitempty"`
 	Version string                 `protobuf:"bytes,2,opt,name=version,proto3" json:"version,omitempty"`
 	// The revision that the node serves.
-	Revision      uint64 `protobuf:"varint,3,opt,name=revision,proto3" json:"revision,omitempty"`
-	WantsVote     bool   `protobuf:"varint,4,opt,name=wants_vote,json=wantsVote,proto3" json:"wants_vote,omitempty"`
+	Revision  uint64 `protobuf:"varint,3,opt,name=revision,proto3" json:"revision,omitempty"`
+	WantsVote bool   `protobuf:"varint,4,opt,name=wants_vote,json=wantsVote,proto3" json:"wants_vote,omitempty"`
+	// The node keeps new connections waiting. They may be members', whose beats it would relay.
+	Behind        bool `protobuf:"varint,5,opt,name=behind,proto3" json:"behind,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -357,6 +359,13 @@ func (x *CheckInRequest) GetRevision() uint64 {
 func (x *CheckInRequest) GetWantsVote() bool {
 	if x != nil {
 		return x.WantsVote
+	}
+	return false
+}
+
+func (x *CheckInRequest) GetBehind() bool {
+	if x != nil {
+		return x.Behind
 	}
 	return false
 }
@@ -476,13 +485,14 @@ const file_rollcall_peer_v1_quorum_proto_rawDesc = "" +
 	"\n" +
 	"has_leader\x18\x04 \x01(\bR\thasLeader\x12#\n" +
 	"\rfounding_list\x18\x05 \x01(\tR\ffoundingList\x12\x1c\n" +
-	"\tlistening\x18\x06 \x01(\bR\tlistening\"\x9b\x01\n" +
+	"\tlistening\x18\x06 \x01(\bR\tlistening\"\xb3\x01\n" +
 	"\x0eCheckInRequest\x124\n" +
 	"\x04from\x18\x01 \x01(\v2 .rollcall.peer.v1.QuorumIdentityR\x04from\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12\x1a\n" +
 	"\brevision\x18\x03 \x01(\x04R\brevision\x12\x1d\n" +
 	"\n" +
-	"wants_vote\x18\x04 \x01(\bR\twantsVote\"\x99\x02\n" +
+	"wants_vote\x18\x04 \x01(\bR\twantsVote\x12\x16\n" +
+	"\x06behind\x18\x05 \x01(\bR\x06behind\"\x99\x02\n" +
 	"\x0fCheckInResponse\x12/\n" +
 	"\x06leader\x18\x01 \x01(\v2\x17.rollcall.v1.LeaderHintR\x06leader\x124\n" +
 	"\x06voters\x18\x02 \x03(\v2\x1c.rollcall.peer.v1.QuorumPeerR\x06voters\x12/\n" +
