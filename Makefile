@@ -62,7 +62,8 @@ CHURN ?= 30m
 churn:
 	go test ./test/churn -run '^$$' -bench Churn -benchtime 1x -timeout 0 -churn $(CHURN) -speedup $(or $(SPEEDUP),1)
 
-# Ten times the load that a cluster serves, and 10,000 slow connections. It needs "ulimit -Hn" of 16384 or more.
+# Ten times the load that a cluster serves, 10,000 slow connections, and a fleet's handshakes at once.
+# It needs "ulimit -Hn" of 16384 or more.
 .PHONY: overload
 overload:
 	go test ./test/security -run '^$$' -bench . -benchtime 1x
