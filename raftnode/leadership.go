@@ -35,6 +35,7 @@ type Leadership struct {
 	results chan []any
 	// backToBack means that the entry in flight came right after the one before it.
 	backToBack atomic.Bool
+	committing atomic.Pointer[time.Time]
 	noticeDue  atomic.Bool
 
 	rounds        *rounds.Rounds
@@ -172,6 +173,14 @@ func (l *Leadership) Term() uint64 { return l.term }
 // Context ends with the spell.
 func (l *Leadership) Context() context.Context { return l.ctx }
 
+// CommittingSince returns when the entry in flight was begun, or the zero time if there is none.
+func (l *Leadership) CommittingSince() time.Time {
+	if since := l.committing.Load(); since != nil {
+		return *since
+	}
+	return time.Time{}
+}
+
 // Progress reports on every server in the configuration, the leader included.
 func (l *Leadership) Progress() map[ID]Progress {
 	now := time.Now()
@@ -250,6 +259,8 @@ func (l *Leadership) commit(batch []proposal) ([]any, error) {
 	if !l.current() {
 		return nil, ErrNotLeader
 	}
+	l.committing.Store(new(time.Now()))
+	defer l.committing.Store(nil)
 	l.n.raft.Apply(data, 0)
 	select {
 	case results := <-l.results:

@@ -33,8 +33,9 @@ const (
 )
 
 // A Pipe is a connection whose unary calls share one Batch stream, so that concurrent calls share
-// messages; vital calls share a second. Streaming calls pass straight through. A stream is opened by the first call, and
-// again by the first call after it broke or fell idle. A Pipe is safe for concurrent use.
+// messages; beats and other vital calls share a second. Streaming calls pass straight through. A stream
+// is opened by the first call, and again by the first call after it broke or fell idle.
+// A Pipe is safe for concurrent use.
 //
 // Errors are *fault.Error. A call that never left has the reason Unreachable; one that was cut
 // off has UnknownOutcome. A Pipe never sends a call twice.
@@ -101,7 +102,7 @@ func (p *Pipe) Invoke(ctx context.Context, method string, request, response any,
 // InvokeUntil is Invoke for a call that is also given up when a channel is closed.
 func (p *Pipe) InvokeUntil(ctx context.Context, over <-chan struct{}, method string, request, response any) error {
 	origin := OriginOf(ctx)
-	if origin.Vital {
+	if origin.Vital || method == pb.Members_Heartbeat_FullMethodName {
 		p = p.vital
 	}
 	c := p.spare.Get().(*call)

@@ -92,7 +92,7 @@ func (b *batch) start(calls []*pb.Call) error {
 		return fault.TooLarge.Errorf("the message has %d calls, and the limit is %d", len(calls), rpc.MaxCallsInFlight)
 	}
 	f := &frame{batch: b}
-	f.ctx, f.cancel = b.router.bound(b.stream.Context(), 0)
+	f.ctx, f.cancel = b.router.node.bound(b.stream.Context(), 0)
 	f.jobs.Store(1)
 	defer f.release()
 	var quick []batchCall
@@ -249,9 +249,9 @@ func (b *batch) invoke(ctx context.Context, c *batchCall) (_ any, err error) {
 			return nil, err
 		}
 	}
-	if patience := r.patience(m, len(c.wire.Request)); patience > 0 {
+	if bytes := len(c.wire.Request); m.patience > 0 || bytes > minCallBytes {
 		var cancel context.CancelFunc
-		ctx, cancel = r.bound(b.stream.Context(), patience)
+		ctx, cancel = r.node.boundCall(b.stream.Context(), m, bytes)
 		defer cancel()
 	}
 	if c.wire.Hops > 0 && b.visit.caller.Level == auth.Node {

@@ -124,41 +124,12 @@ func (r *router) forward(ctx context.Context, role *role, m *method, request any
 	if err != nil {
 		return nil, err
 	}
-	if deadline, has := ctx.Deadline(); has && time.Until(deadline) <= r.node.settings.RequestTimeout {
-		return m.send(ctx, conn, hops, request)
-	}
-	led, cancel := context.WithCancel(ctx)
-	defer cancel()
-	go func() {
+	if m.patience > 0 { // Nothing else would end it, if the leader is frozen and has no successor.
+		var cancel context.CancelFunc
+		ctx, cancel = r.node.boundWhileWorking(ctx, m.patience)
 		defer cancel()
-		r.node.awaitLeaderless(led)
-	}()
-	response, err := m.send(led, conn, hops, request)
-	if err != nil && led.Err() != nil && ctx.Err() == nil {
-		return nil, unsureOr(rpc.Writes(m.name), r.node.noQuorum())
 	}
-	return response, err
-}
-
-// awaitLeaderless returns once the node has known no leader for the request timeout, or ctx has ended.
-// Nothing else would end a long call that was sent to a frozen leader who has no successor.
-func (n *node) awaitLeaderless(ctx context.Context) {
-	var giveUp <-chan time.Time
-	for {
-		role := n.role.Load()
-		if role.Leader != nil {
-			giveUp = nil
-		} else if giveUp == nil {
-			giveUp = time.After(n.settings.RequestTimeout)
-		}
-		select {
-		case <-role.over:
-		case <-giveUp:
-			return
-		case <-ctx.Done():
-			return
-		}
-	}
+	return m.send(ctx, conn, hops, request)
 }
 
 func (m *method) send(ctx context.Context, conn grpc.ClientConnInterface, hops uint32, request any) (any, error) {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"path"
-	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
@@ -18,14 +17,6 @@ import (
 	"github.com/rollcall/rollcall/internal/metrics"
 	"github.com/rollcall/rollcall/internal/rpc"
 )
-
-// answerMargin is the most by which a node answers ahead of the caller's deadline, so that the
-// caller learns the cause and not only that time ran out.
-const answerMargin = 50 * time.Millisecond
-
-// largeCallTime bounds a call with a large request. A burst of those can take longer to cross a
-// network than the request timeout, and if each were then sent again, none would ever be answered.
-const largeCallTime = time.Minute
 
 // A router runs every call of the node's services, whichever way it came.
 type router struct {
@@ -102,24 +93,6 @@ func (r *router) admit(ctx context.Context) error {
 	return fault.WrongCluster.Errorf("this node belongs to cluster %s, not %q; check the address and the cluster id", ours, wanted[0])
 }
 
-// patience returns the bound on a call with a request of so many bytes, or zero for the request timeout.
-func (r *router) patience(m *method, bytes int) time.Duration {
-	if m.patience == 0 && bytes > minCallBytes {
-		return largeCallTime
-	}
-	return m.patience
-}
-
-// bound limits a call's time.
-func (r *router) bound(ctx context.Context, patience time.Duration) (context.Context, context.CancelFunc) {
-	limit := cmp.Or(patience, r.node.settings.RequestTimeout)
-	if deadline, ok := ctx.Deadline(); ok {
-		left := time.Until(deadline)
-		limit = min(limit, left-min(left/10, answerMargin))
-	}
-	return context.WithTimeout(ctx, limit)
-}
-
 func (r *router) interceptUnary(ctx context.Context, request any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
 	m := r.methods[info.FullMethod]
 	if m == nil {
@@ -141,7 +114,7 @@ func (r *router) call(ctx context.Context, m *method, request any) (any, error) 
 		return nil, r.node.refuse(refusal)
 	}
 	defer ticket.give()
-	ctx, cancel := r.bound(ctx, r.patience(m, bytes))
+	ctx, cancel := r.node.boundCall(ctx, m, bytes)
 	defer cancel()
 	return r.serve(ctx, v, m, request)
 }

@@ -14,7 +14,13 @@ import (
 
 // A Disk can make a node's fsync and fdatasync calls hang, while all else in the node goes on. The
 // node runs under a seccomp filter that has each such call wait for the test's leave.
-type Disk struct{ hung atomic.Bool }
+type Disk struct {
+	hung  atomic.Bool
+	delay atomic.Int64
+}
+
+// Slow makes each call take this much longer.
+func (d *Disk) Slow(delay time.Duration) { d.delay.Store(int64(delay)) }
 
 // Hang holds the calls from now on.
 func (d *Disk) Hang() { d.hung.Store(true) }
@@ -92,6 +98,7 @@ func (d *Disk) serve(listener int, exited <-chan struct{}) {
 		}
 		var call heldCall
 		if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(listener), unix.SECCOMP_IOCTL_NOTIF_RECV, uintptr(unsafe.Pointer(&call))); errno == 0 {
+			time.Sleep(time.Duration(d.delay.Load()))
 			answer := heldCallAnswer{id: call.id, flags: unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE}
 			_, _, _ = unix.RawSyscall(unix.SYS_IOCTL, uintptr(listener), unix.SECCOMP_IOCTL_NOTIF_SEND, uintptr(unsafe.Pointer(&answer)))
 		}
