@@ -3,8 +3,6 @@
 package harness
 
 import (
-	"fmt"
-	"runtime"
 	"sync/atomic"
 	"time"
 	"unsafe"
@@ -28,26 +26,7 @@ func (d *Disk) Hang() { d.hung.Store(true) }
 // Release lets held and later calls go on.
 func (d *Disk) Release() { d.hung.Store(false) }
 
-// run calls start on a thread with the filter, which the child inherits, and serves the child's
-// calls until it has exited. The thread stays locked, so it ends with the goroutine.
-func (d *Disk) run(start func() (exited <-chan struct{}, err error)) error {
-	started := make(chan error)
-	go func() {
-		runtime.LockOSThread()
-		listener, err := filterSyncs()
-		if err != nil {
-			started <- fmt.Errorf("install a seccomp filter: %w", err)
-			return
-		}
-		defer unix.Close(listener)
-		exited, err := start()
-		if started <- err; err == nil {
-			d.serve(listener, exited)
-		}
-	}()
-	return <-started
-}
-
+// filterSyncs puts the filter on the calling thread, whose children inherit it.
 func filterSyncs() (listener int, err error) {
 	const equals, verdict = unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, unix.BPF_RET | unix.BPF_K
 	filter := []unix.SockFilter{
@@ -82,6 +61,7 @@ type (
 )
 
 func (d *Disk) serve(listener int, exited <-chan struct{}) {
+	defer unix.Close(listener)
 	for {
 		select {
 		case <-exited:

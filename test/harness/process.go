@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"syscall"
@@ -55,25 +56,36 @@ func start(t testing.TB, command Command) (*Process, error) {
 	p.cmd.Env = slices.Concat(inherited, []string{"GORACE=atexit_sleep_ms=0"}, command.Env)
 	p.cmd.Stdout, p.cmd.Stderr, p.cmd.WaitDelay = &p.Stdout, &p.Stderr, lingerTime
 	p.cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
-	var err error
-	if command.Disk == nil {
-		err = p.cmd.Start()
-	} else {
-		err = command.Disk.run(func() (<-chan struct{}, error) { return p.done, p.cmd.Start() })
-	}
-	if err != nil {
+	started := make(chan error)
+	go p.run(command.Disk, started)
+	if err := <-started; err != nil {
 		return nil, err
 	}
-	go func() {
-		defer close(p.done)
-		_ = p.cmd.Wait() // The outcome is in ProcessState.
-	}()
 	artifacts := t.ArtifactDir()
 	t.Cleanup(func() {
 		p.Kill()
 		p.report(artifacts)
 	})
 	return p, nil
+}
+
+// run starts the process and waits for it, on a thread that serves nothing else and ends with it.
+// Linux sends the parent-death signal when the thread that forked ends.
+func (p *Process) run(disk *Disk, started chan<- error) {
+	runtime.LockOSThread()
+	defer close(p.done)
+	if disk != nil {
+		listener, err := filterSyncs()
+		if err != nil {
+			started <- fmt.Errorf("install a seccomp filter: %w", err)
+			return
+		}
+		go disk.serve(listener, p.done)
+	}
+	err := p.cmd.Start()
+	if started <- err; err == nil {
+		_ = p.cmd.Wait() // The outcome is in ProcessState.
+	}
 }
 
 func (p *Process) report(artifacts string) {

@@ -1,0 +1,28 @@
+//go:build linux
+
+package harness
+
+import (
+	"runtime"
+	"sync"
+	"testing"
+	"time"
+)
+
+func TestAProcessOutlivesTheEndOfOtherThreads(t *testing.T) {
+	var children []*Process
+	for range 5 {
+		children = append(children, Start(t, Command{Name: "sleeper", Args: []string{"sleep", "60"}}))
+		var threads sync.WaitGroup
+		for range 20 {
+			threads.Go(runtime.LockOSThread) // The thread ends with the goroutine, as a Disk's does.
+		}
+		threads.Wait()
+	}
+	time.Sleep(100 * time.Millisecond)
+	for i, p := range children {
+		if !p.Running() {
+			t.Errorf("child %d was killed", i)
+		}
+	}
+}
