@@ -9,6 +9,7 @@ import (
 	"net/http/httptest"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -58,6 +59,30 @@ func TestDeadFrozenAndUnknownAddressesCostNoTimeout(t *testing.T) {
 		is(t, "leader", must(c.Leader(ctx))(t).LeaderId, 1)
 		must(c.View(ctx))(t)
 	}
+}
+
+func TestTheClientsOfAProcessTakeTurnsToConnect(t *testing.T) {
+	ctx, cluster := start(t)
+	var dials atomic.Int64
+	hang := client.WithDialOptions(grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
+		dials.Add(1)
+		<-ctx.Done()
+		return nil, ctx.Err()
+	}))
+	searching, stop := context.WithCancel(ctx)
+	var searches sync.WaitGroup
+	defer searches.Wait()
+	defer stop()
+	began := time.Now()
+	for range 200 {
+		c := dial(t, "127.0.0.1:1", hang)
+		searches.Go(func() { _, _ = c.Leader(searching) })
+	}
+	eventually(t, "a third round of turns", func() bool { return dials.Load() > 2*64 })
+	if took := time.Since(began); took < 2*250*time.Millisecond {
+		t.Errorf("%d connections were begun in %v", dials.Load(), took)
+	}
+	must(dial(t, cluster.Addr()).Leader(ctx))(t)
 }
 
 func TestANameWithSeveralAddressesIsAList(t *testing.T) {

@@ -24,7 +24,14 @@ const (
 	// maxBackoff is short, because a member must be back soon after the controllers are.
 	maxBackoff = 250 * time.Millisecond
 	jitter     = 0.25
+	// maxTurn keeps nodes that never answer from holding up the process's other queries.
+	maxTurn = 250 * time.Millisecond
 )
+
+// turns bounds the queries that all the Clients of a process are beginning at once. Without it,
+// thousands of Clients could keep their process too busy for any connection to be made in time, and
+// so for good. A query holds its turn until its first answer, or for maxTurn.
+var turns = make(chan struct{}, 64)
 
 func (n *network) newManager() *requestmgr.Manager {
 	return requestmgr.New(requestmgr.Config{Timeout: n.requestTimeout, Backoff: n.retryBackoff,
@@ -84,15 +91,21 @@ func (n *network) search(ctx context.Context, manager *requestmgr.Manager, q que
 	}()
 	for next := time.Now(); ; {
 		now, lists := time.Now(), n.nodes.candidates(q)
-		if node, ok := manager.Find(requestmgr.Query, now, s.fetchable(lists, now)...); ok && !now.Before(next) && len(s.asked) < maxQueries {
+		var turn chan<- struct{}
+		var tick <-chan time.Time
+		node, ok := manager.Find(requestmgr.Query, now, s.fetchable(lists, now)...)
+		if ok && !now.Before(next) && len(s.asked) < maxQueries {
+			turn = turns
+		} else { // The lists and the nodes' readiness to be fetched from change without a report.
+			tick = time.After(min(cmp.Or(max(next.Sub(now), manager.Wait(requestmgr.Query, now, lists...)), n.retryBackoff), hedgeDelay))
+		}
+		select {
+		case turn <- struct{}{}:
+			now = time.Now()
 			request := manager.Send(node.ID, requestmgr.Query, now)
 			s.asked[request], next = true, now.Add(hedgeDelay)
 			s.queries.Go(func() { s.query(asking, node, request) })
-		}
-		// The lists and the nodes' readiness to be fetched from change without a report.
-		wait := min(cmp.Or(max(next.Sub(now), manager.Wait(requestmgr.Query, now, lists...)), n.retryBackoff), hedgeDelay)
-		select {
-		case <-time.After(wait):
+		case <-tick:
 		case <-ctx.Done():
 			return sighting{}, n.gaveUp(ctx)
 		case r := <-s.reports:
@@ -119,7 +132,7 @@ func (s *search) fetchable(lists [][]bootstrap.Node, now time.Time) (kept [][]bo
 	return kept
 }
 
-// query asks one node at once, and then again with a wait.
+// query asks one node at once, and then again with a wait. It gives back the turn that was taken for it.
 func (s *search) query(ctx context.Context, node bootstrap.Node, request requestmgr.Request) {
 	r := report{sighting: sighting{node: node}, request: request, last: true}
 	deliver := func() bool {
@@ -130,6 +143,9 @@ func (s *search) query(ctx context.Context, node bootstrap.Node, request request
 			return false
 		}
 	}
+	giveTurn := sync.OnceFunc(func() { <-turns })
+	defer time.AfterFunc(maxTurn, giveTurn).Stop()
+	defer giveTurn()
 	if r.link, r.err = s.connect(node); r.err != nil {
 		deliver()
 		return
@@ -148,6 +164,7 @@ func (s *search) query(ctx context.Context, node bootstrap.Node, request request
 		if r.answer, r.err = r.link.ask(ctx, s.afterTerm, wait); r.err == nil {
 			r.err = s.checkVoter(r.answer)
 		}
+		giveTurn()
 		lives := r.err == nil || errors.Is(r.err, fault.NoQuorum)
 		r.found = r.answer.GetTerm() > s.afterTerm && r.err == nil || lives && s.leaderless
 		r.last = r.found || !lives || i > 0

@@ -38,11 +38,18 @@ func (p pki) useRSA(t testing.TB, name string) {
 // When the leader is killed, every member needs a handshake with the next one, and those take
 // longer in all than a session timeout. Nobody may die of that.
 func BenchmarkEveryMemberConnectsAtOnce(b *testing.B) {
-	const count, timeout = 800, 2 * time.Second
-	p := newPKI(b)
-	p.useRSA(b, "localhost")
-	// Real members have processors of their own.
-	s := p.secure(b, harness.Options{Prepare: func(n *harness.Node) { n.Wrapper = []string{"nice"} }})
+	b.Run("slow nodes", func(b *testing.B) {
+		p := newPKI(b)
+		p.useRSA(b, "localhost")
+		// Real members have processors of their own.
+		reconnectAll(b, p, harness.Options{Prepare: func(n *harness.Node) { n.Wrapper = []string{"nice"} }}, 800, 2*time.Second)
+	})
+	// Here it is the members' one process that falls behind. No node can know that, so their timeout is longer.
+	b.Run("crowded process", func(b *testing.B) { reconnectAll(b, newPKI(b), harness.Options{}, 3000, 15*time.Second) })
+}
+
+func reconnectAll(b *testing.B, p pki, options harness.Options, count int, timeout time.Duration) {
+	s := p.secure(b, options)
 	web := identity{files: p.issue(b, "web", "--group", "web")}
 	members := make([]*client.Membership, count)
 	var joins errgroup.Group
@@ -50,7 +57,7 @@ func BenchmarkEveryMemberConnectsAtOnce(b *testing.B) {
 	for i := range members {
 		c := s.client(web)
 		joins.Go(func() (err error) {
-			members[i], err = c.Join(begin(b), client.Member{ID: fmt.Sprint("web-", i), Group: "web", SessionTimeout: timeout})
+			members[i], err = c.Join(begin(b), client.Member{ID: fmt.Sprint("web-", i), Group: "web", SessionTimeout: timeout, HeartbeatInterval: timeout / 10})
 			return err
 		})
 	}
