@@ -33,6 +33,7 @@ func outgrow(t testing.TB, c *harness.Cluster) time.Duration {
 	c.Add("--voter")
 	c.MustCLI("voters", "add", fmt.Sprint(c.Add().ID))
 	c.AwaitVoters(c.Nodes...)
+	time.Sleep(2 * time.Second) // A client that knows only the first node takes up to 1.25 s to learn of others.
 	retire(c.Node(1))
 	retire(c.Node(2))
 	c.AwaitVoters(c.Nodes[2:]...)
