@@ -13,6 +13,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 const (
@@ -144,8 +146,16 @@ func (p *Process) Term() int {
 	return p.Wait()
 }
 
-// Pause sends SIGSTOP.
-func (p *Process) Pause() { p.Signal(syscall.SIGSTOP) }
+// Pause sends SIGSTOP, and waits up to a second for it to work: a process runs on until each of its threads has taken it.
+func (p *Process) Pause() {
+	p.Signal(syscall.SIGSTOP)
+	for deadline := time.Now().Add(time.Second); p.Running() && time.Now().Before(deadline); time.Sleep(100 * time.Microsecond) {
+		var stopped unix.Siginfo
+		if unix.Waitid(unix.P_PID, p.PID(), &stopped, unix.WSTOPPED|unix.WNOHANG|unix.WNOWAIT, nil) == nil && stopped.Signo != 0 {
+			return
+		}
+	}
+}
 
 // Resume sends SIGCONT.
 func (p *Process) Resume() { p.Signal(syscall.SIGCONT) }

@@ -3,7 +3,10 @@
 package harness
 
 import (
+	"fmt"
+	"os"
 	"runtime"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -24,5 +27,17 @@ func TestAProcessOutlivesTheEndOfOtherThreads(t *testing.T) {
 		if !p.Running() {
 			t.Errorf("child %d was killed", i)
 		}
+	}
+}
+
+func TestAPausedProcessHasStopped(t *testing.T) {
+	p := Start(t, Command{Name: "spinner", Args: []string{"sh", "-c", "while :; do :; done"}})
+	for range 100 {
+		p.Pause()
+		status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.PID()))
+		if Must(t, err); !strings.Contains(string(status), "(stopped)") {
+			t.Fatalf("%s", status)
+		}
+		p.Resume()
 	}
 }
