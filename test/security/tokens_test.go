@@ -7,6 +7,7 @@ import (
 	"crypto/sha256"
 	"encoding/base64"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -90,6 +91,9 @@ func TestATokenWorksEverywhereAtOnceAndRevokingItEndsItsStreams(t *testing.T) {
 			}
 		}
 		_, err := pb.NewClusterClient(pipe).GetStatus(ctx, &pb.GetStatusRequest{Stale: true})
+		if errors.Is(err, fault.UnknownOutcome) { // It went on the old stream, which ends a moment after its calls.
+			_, err = pb.NewClusterClient(pipe).GetStatus(ctx, &pb.GetStatusRequest{Stale: true})
+		}
 		refused(t, "a later call at "+n.Name, err, fault.Unauthenticated)
 	}
 }
