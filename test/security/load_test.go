@@ -153,7 +153,7 @@ func (c crowd) gather(t testing.TB, count int) {
 		func() (net.Conn, error) { return c.grpc(pb.Cluster_ListItems_FullMethodName, 0, 0) },
 	}
 	var dials errgroup.Group
-	dials.SetLimit(64)
+	dials.SetLimit(8) // More would push each other out of the 32 places that the smallest node has for new connections.
 	conns := make([]net.Conn, count)
 	for i := range conns {
 		dials.Go(func() (err error) {

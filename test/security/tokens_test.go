@@ -7,7 +7,6 @@ import (
 	"crypto/sha256"
 	"encoding/base64"
 	"encoding/hex"
-	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -90,10 +89,13 @@ func TestATokenWorksEverywhereAtOnceAndRevokingItEndsItsStreams(t *testing.T) {
 				t.Errorf("%s at %s was not ended: %v", what, n.Name, err)
 			}
 		}
-		_, err := pb.NewClusterClient(pipe).GetStatus(ctx, &pb.GetStatusRequest{Stale: true})
-		if errors.Is(err, fault.UnknownOutcome) { // It went on the old stream, which ends a moment after its calls.
-			_, err = pb.NewClusterClient(pipe).GetStatus(ctx, &pb.GetStatusRequest{Stale: true})
+		// The old stream ends a moment after its calls, and cuts off one that comes between.
+		if _, err := pb.NewClusterClient(pipe).GetStatus(ctx, &pb.GetStatusRequest{Stale: true}); err == nil {
+			t.Errorf("a later call at %s was served", n.Name)
 		}
+		next := rpc.NewPipe(conn, nil)
+		defer next.Close()
+		_, err := pb.NewClusterClient(next).GetStatus(ctx, &pb.GetStatusRequest{Stale: true})
 		refused(t, "a later call at "+n.Name, err, fault.Unauthenticated)
 	}
 }
