@@ -96,7 +96,7 @@ proto: $(TOOLS)/buf
 	$(TOOLS)/buf generate
 
 check-generated: proto
-	@test -z "$$(git status --porcelain -- proto internal/httpapi | tee /dev/stderr)" || { echo "run make proto, and commit the result" >&2; exit 1; }
+	@test -z "$$(git status --porcelain -- proto internal/httpapi | tee -a /dev/stderr)" || { echo "run make proto, and commit the result" >&2; exit 1; }
 
 $(TOOLS)/buf: tools/go.mod
 	GOBIN=$(CURDIR)/$(TOOLS) go -C tools install tool
