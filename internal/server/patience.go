@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	// answerMargin is how much sooner than its caller a node gives up, so that the
+	// answerMargin is the most by which a node answers ahead of the caller's deadline, so that the
 	// caller learns the cause and not only that time ran out.
 	answerMargin = 50 * time.Millisecond
 	// largeCallTime bounds a call with a large request. A burst of those can take longer to cross a

@@ -18,7 +18,7 @@ func TestAProcessOutlivesTheEndOfOtherThreads(t *testing.T) {
 		children = append(children, Start(t, Command{Name: "sleeper", Args: []string{"sleep", "60"}}))
 		var threads sync.WaitGroup
 		for range 20 {
-			threads.Go(runtime.LockOSThread) // The thread ends with the goroutine, as a Disk's does.
+			threads.Go(runtime.LockOSThread) // The thread ends with the goroutine, as a Process's does.
 		}
 		threads.Wait()
 	}
